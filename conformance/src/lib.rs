@@ -1,0 +1,53 @@
+//! A strict stand-in for an Azure virtual network, in which the real binaries run.
+//!
+//! One [`model`] of the network feeds each node's [`Wireserver`] and the fabric that joins the
+//! nodes. The lab shares no code with the product, so the two cannot share a mistake.
+//!
+//! ```ignore
+//! sealed(|lab| {
+//!     let (here, there) = (lab.node(4), lab.node(4));
+//!     let (client, server) = (here.pod("client"), there.pod("server"));
+//!     client.add();
+//!     assert!(client.pings(server.add()));
+//!     here.audit(&[&client]);
+//! });
+//! ```
+//!
+//! The binaries under test come from `AZCNI_BIN_DIR`, by default the cargo profile directory of
+//! the running program. The reference plugins come from `CNI_PLUGINS_DIR`, by default
+//! `/usr/lib/cni`. Every other tool comes from `PATH`.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
+
+mod audit;
+mod call;
+mod cnitool;
+mod fabric;
+mod host;
+mod lab;
+pub mod model;
+mod mounts;
+mod node;
+mod pod;
+mod seal;
+pub mod traffic;
+mod wait;
+mod wireserver;
+
+pub use audit::LINK_GROUP;
+pub use call::{Call, Reply, Running, all_at_once, config, config_with};
+pub use cnitool::Cnitool;
+pub use fabric::{FABRIC_MAC, INTERNET};
+pub use host::Host;
+pub use lab::Lab;
+pub use node::{LEDGER, Node};
+pub use pod::Pod;
+pub use seal::{sealed, sealed_main};
+pub use wait::eventually;
+pub use wireserver::{Behaviour, Wireserver};

@@ -1,0 +1,82 @@
+//! Real TCP and UDP between hosts of the lab.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream, UdpSocket};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::Host;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// The port on which [`transfer`] and [`transfer_via`] listen.
+pub const PORT: u16 = 80;
+
+/// A completed TCP transfer.
+pub struct Transfer {
+    /// The client's address, as the server saw it.
+    pub source: Ipv4Addr,
+    pub elapsed: Duration,
+}
+
+/// Sends `bytes` over TCP from `client` to `server`, which has `address`. All must arrive.
+#[track_caller]
+pub fn transfer(
+    client: &impl Host,
+    server: &impl Host,
+    address: Ipv4Addr,
+    bytes: usize,
+) -> Transfer {
+    transfer_via(client, server, SocketAddrV4::new(address, PORT), bytes)
+        .expect("the transfer completes")
+}
+
+/// Like [`transfer`], but dials `dial`, which something must translate to the server's [`PORT`].
+pub fn transfer_via(
+    client: &impl Host,
+    server: &impl Host,
+    dial: SocketAddrV4,
+    bytes: usize,
+) -> io::Result<Transfer> {
+    let listener = server.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)))?;
+    let mut sender = client.enter(|| TcpStream::connect_timeout(&dial.into(), TIMEOUT))?;
+    let (mut receiver, source) = listener.accept()?;
+    sender.set_write_timeout(Some(TIMEOUT))?;
+    receiver.set_read_timeout(Some(TIMEOUT))?;
+    let began = Instant::now();
+    let sending = thread::spawn(move || sender.write_all(&vec![0x5a; bytes]));
+    receiver.read_exact(&mut vec![0; bytes])?;
+    let elapsed = began.elapsed();
+    sending.join().unwrap()?;
+    let source = ipv4(source);
+    Ok(Transfer { source, elapsed })
+}
+
+/// A UDP listener. It shows what arrives one way, where a ping also needs a way back.
+pub struct Inbox {
+    socket: UdpSocket,
+}
+
+impl Inbox {
+    pub fn open(host: &impl Host, address: Ipv4Addr) -> Self {
+        let socket = host.enter(|| UdpSocket::bind((address, 0))).unwrap();
+        let patience = Duration::from_millis(500);
+        socket.set_read_timeout(Some(patience)).unwrap();
+        Self { socket }
+    }
+
+    /// Whether a datagram that `sender` sends from `source` arrives, with that source.
+    pub fn hears(&self, sender: &impl Host, source: Ipv4Addr) -> bool {
+        let socket = sender.enter(|| UdpSocket::bind((source, 0))).unwrap();
+        let destination = self.socket.local_addr().unwrap();
+        socket.send_to(b"hello", destination).unwrap();
+        let received = self.socket.recv_from(&mut [0; 8]);
+        received.is_ok_and(|(_, from)| ipv4(from) == source)
+    }
+}
+
+fn ipv4(socket: SocketAddr) -> Ipv4Addr {
+    match socket {
+        SocketAddr::V4(socket) => *socket.ip(),
+        SocketAddr::V6(socket) => panic!("an IPv4 socket heard from {socket}"),
+    }
+}

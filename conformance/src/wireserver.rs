@@ -1,0 +1,143 @@
+//! The wireserver of one VM, on that VM's loopback, where it can be made to misbehave.
+
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use axum::routing::get;
+use tokio::runtime::{self, Runtime};
+
+use crate::host::{Host, Namespaces};
+use crate::lab::Cloud;
+use crate::model::{Nic, Vm};
+
+const LISTEN: &str = "127.0.0.1:8080";
+const QUERY: &str = "comp=nmagent&type=getinterfaceinfov1";
+
+/// How the wireserver answers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Behaviour {
+    /// With the model's present state.
+    Healthy,
+    /// Not at all: connections are refused.
+    Down,
+    /// Correctly, after a delay.
+    Slow(Duration),
+    /// It takes the request and never answers.
+    Hanging,
+    /// With this status and body, whatever the model says.
+    Answering(u16, Vec<u8>),
+}
+
+pub struct Wireserver {
+    vm: Arc<Namespaces>,
+    shared: Arc<Shared>,
+    server: Mutex<Option<Runtime>>,
+}
+
+struct Shared {
+    cloud: Arc<Cloud>,
+    vm: usize,
+    behaviour: Mutex<Behaviour>,
+    requests: AtomicUsize,
+}
+
+impl Wireserver {
+    pub(crate) fn start(cloud: Arc<Cloud>, vm: usize, namespaces: Arc<Namespaces>) -> Self {
+        let wireserver = Self {
+            vm: namespaces,
+            shared: Arc::new(Shared {
+                cloud,
+                vm,
+                behaviour: Mutex::new(Behaviour::Down),
+                requests: AtomicUsize::new(0),
+            }),
+            server: Mutex::new(None),
+        };
+        wireserver.set(Behaviour::Healthy);
+        wireserver
+    }
+
+    /// The base URL, as seen from the VM.
+    pub fn url(&self) -> String {
+        format!("http://{LISTEN}")
+    }
+
+    /// Changes how later requests are answered.
+    pub fn set(&self, behaviour: Behaviour) {
+        let mut server = self.server.lock().unwrap();
+        let down = behaviour == Behaviour::Down;
+        *self.shared.behaviour.lock().unwrap() = behaviour;
+        if down {
+            *server = None;
+        } else {
+            server.get_or_insert_with(|| self.listen());
+        }
+    }
+
+    /// How many requests have arrived.
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(Ordering::SeqCst)
+    }
+
+    /// What a healthy wireserver would answer now. Replay it later to imitate a lagging one.
+    pub fn document(&self) -> String {
+        self.shared.document()
+    }
+
+    fn listen(&self) -> Runtime {
+        let listener = self.vm.enter(|| TcpListener::bind(LISTEN)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let routes = Router::new()
+            .route("/machine/plugins", get(answer))
+            .with_state(self.shared.clone());
+        let mut builder = runtime::Builder::new_multi_thread();
+        let server = builder.worker_threads(1).enable_all().build().unwrap();
+        server.spawn(async {
+            axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await
+        });
+        server
+    }
+}
+
+impl Shared {
+    fn document(&self) -> String {
+        interfaces(&self.cloud.vnet().vms[self.vm])
+    }
+}
+
+async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> (StatusCode, Vec<u8>) {
+    let behaviour = shared.behaviour.lock().unwrap().clone();
+    shared.requests.fetch_add(1, Ordering::SeqCst);
+    if uri.query() != Some(QUERY) {
+        return (StatusCode::BAD_REQUEST, Vec::new());
+    }
+    match behaviour {
+        Behaviour::Healthy => {}
+        Behaviour::Slow(delay) => tokio::time::sleep(delay).await,
+        Behaviour::Down | Behaviour::Hanging => std::future::pending().await,
+        Behaviour::Answering(status, body) => return (status.try_into().unwrap(), body),
+    }
+    (StatusCode::OK, shared.document().into_bytes())
+}
+
+fn interfaces(vm: &Vm) -> String {
+    let nics = vm.nics.iter().enumerate();
+    let nics: String = nics.map(|(at, nic)| interface(nic, at == 0)).collect();
+    format!("<Interfaces>{nics}</Interfaces>")
+}
+
+fn interface(nic: &Nic, is_primary: bool) -> String {
+    let address = |ip| {
+        let is_primary = ip == nic.primary;
+        format!(r#"<IPAddress Address="{ip}" IsPrimary="{is_primary}"/>"#)
+    };
+    let addresses: String = nic.addresses().map(address).collect();
+    let (mac, prefix) = (nic.bare_mac(), nic.subnet);
+    let subnet = format!(r#"<IPSubnet Prefix="{prefix}">{addresses}</IPSubnet>"#);
+    format!(r#"<Interface MacAddress="{mac}" IsPrimary="{is_primary}">{subnet}</Interface>"#)
+}
