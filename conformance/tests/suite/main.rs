@@ -8,4 +8,21 @@
     reason = "a panic is how a test fails"
 )]
 
+mod bad_input;
+mod chaining;
+mod check;
+mod cnitool;
+mod concurrency;
+mod configuration;
+mod del;
+mod gc;
+mod ipam;
+mod kills;
 mod lab;
+mod ledger;
+mod logs;
+mod names;
+mod pool;
+mod results;
+mod transparent;
+mod wireserver;
