@@ -1,0 +1,67 @@
+//! All of azcni's work in the kernel: netlink and sysctls, and never a child program.
+//!
+//! Netlink's types stay inside this crate, as they change often. The interface is blocking: the
+//! kernel answers each request before `send` returns, so there is nothing to overlap.
+
+mod address;
+mod link;
+mod namespace;
+mod object;
+mod peer;
+mod route;
+mod sandbox;
+mod sysctl;
+
+pub use address::Address;
+pub use link::{Link, LinkKind, Veth};
+pub use namespace::Namespace;
+pub use object::Object;
+pub use route::{MAIN_TABLE, Route};
+pub use sandbox::Sandbox;
+
+use std::{io, path::PathBuf};
+
+use nix::errno::Errno;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action}: {cause}; {}", remedy(.cause))]
+    Kernel { action: String, cause: io::Error },
+    #[error("CNI_NETNS {path} {cause}; give the path of the pod's own network namespace")]
+    Sandbox { path: PathBuf, cause: String },
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EPERM | Errno::EACCES) => "run as root, with the NET_ADMIN capability",
+        Some(Errno::EOPNOTSUPP) => {
+            "this kernel lacks a feature: use Linux 5.15 or later, with veth and policy routing"
+        }
+        Some(Errno::EROFS) => "mount /proc/sys/net writable",
+        Some(Errno::EEXIST) => "remove the one that is in the way, or whatever keeps making it",
+        _ => "try again, and if it goes on, see the kernel's log",
+    }
+}
+
+impl Error {
+    fn during(action: impl FnOnce() -> String) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Kernel { action: action(), cause }
+    }
+
+    /// Whether the kernel refused because something of that name or key is there already.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Kernel { cause, .. } if is(cause, Errno::EEXIST))
+    }
+}
+
+fn is(error: &io::Error, errno: Errno) -> bool {
+    error.raw_os_error() == Some(errno as i32)
+}
+
+/// Turns the errors that mean "no such thing" into `None`.
+fn unless<T>(outcome: io::Result<T>, absent: &[Errno]) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if absent.iter().any(|&errno| is(&error, errno)) => Ok(None),
+        other => other.map(Some),
+    }
+}

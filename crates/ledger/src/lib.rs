@@ -1,0 +1,54 @@
+//! The node's state on disk: its format and its locks.
+//!
+//! The ledger lives on tmpfs, because a lease means nothing once the kernel that held the pod is
+//! gone. So no write needs a sync, and a full or slow root disk cannot stop pods.
+
+mod attachment;
+mod ledger;
+mod lock;
+pub mod marks;
+mod store;
+
+pub use attachment::{Attachment, AttachmentId, Wiring};
+pub use ledger::{AddressTaken, Foreign, Ledger, NetworkSettings};
+pub use lock::{Guard, Locks, Subject, WAIT};
+pub use store::{Store, Transaction, Unusable};
+
+use std::{io, path::PathBuf, time::Duration};
+
+use azcni_ipam::Moment;
+use nix::time::{ClockId, clock_gettime};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the ledger {0}; the next call rebuilds it from the kernel")]
+    Unusable(#[from] Unusable),
+    #[error(
+        "cannot {action} {path}: {cause}; run as root, and make sure that its file system is writable and has room"
+    )]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(
+        "waited {waited:?} for the lock on {what}, held by {holder}; if that process is stopped or stuck, kill it"
+    )]
+    Busy { what: String, holder: String, waited: Duration },
+}
+
+impl Error {
+    fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+}
+
+/// The clock of the ledger's times.
+pub fn now() -> Moment {
+    let since_boot = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
+    Moment(since_boot.as_micros() as u64)
+}
+
+fn digest(text: &str) -> [u8; 20] {
+    sha1_smol::Sha1::from(text).digest().bytes()
+}
+
+fn hex_digest(text: &str, digits: usize) -> String {
+    sha1_smol::Sha1::from(text).digest().to_string().chars().take(digits).collect()
+}

@@ -1,1 +1,97 @@
-fn main() {}
+//! The plugin. Its file name decides its role, and standard output carries only the CNI reply.
+
+mod codes;
+mod invocation;
+mod ipam;
+mod log;
+mod loopback;
+mod network;
+
+use std::{
+    env,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Instant,
+};
+
+use azcni_cni::{Call, Error, Request, Verb, Version};
+use azcni_config::Endpoints;
+use clap::{ArgAction, CommandFactory, Parser};
+use serde_json::Value;
+
+use crate::invocation::{Invocation, Role};
+
+/// A CNI plugin that gives each pod an address in its Azure virtual network.
+///
+/// A container runtime calls it with CNI_* variables and a configuration on standard input. Under
+/// the file names azcni-ipam and azure-vnet-ipam it serves addresses to other plugins, under
+/// azure-vnet it takes Azure CNI v1's defaults, and under loopback it brings lo up.
+#[derive(Parser)]
+#[command(name = "azcni", version, disable_version_flag = true)]
+struct CommandLine {
+    /// Print the version
+    #[arg(short = 'v', short_alias = 'V', long, action = ArgAction::Version)]
+    version: (),
+}
+
+fn main() -> ExitCode {
+    let started = Instant::now();
+    let call = Call::from_variables(|name| env::var_os(name));
+    if call.command.is_empty() && (env::args_os().len() > 1 || call.is_by_hand()) {
+        return about();
+    }
+    let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+    let invocation = Invocation {
+        role: Role::of(&PathBuf::from(env::args_os().next().unwrap_or_default())),
+        request: Request::read(io::stdin().lock()),
+        endpoints: Endpoints {
+            wireserver: variable("AZCNI_WIRESERVER_URL"),
+            imds: variable("AZCNI_IMDS_URL"),
+        },
+        call,
+    };
+    log::start(invocation.log_level());
+
+    let outcome = serve(&invocation);
+    let reply = match &outcome {
+        Ok(served) => served.reply.clone(),
+        Err(error) => Some(error.to_json(invocation.error_version().as_str())),
+    };
+    let delivered = reply.is_none_or(|reply| writeln!(io::stdout().lock(), "{reply}").is_ok());
+    log::call(&invocation, &outcome, started.elapsed());
+    if outcome.is_ok() && delivered { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// A call that succeeded.
+#[derive(Default)]
+struct Served {
+    reply: Option<Value>,
+    /// The addresses that it concerned, for the log.
+    addresses: Vec<ipnetwork::IpNetwork>,
+}
+
+fn serve(invocation: &Invocation) -> Result<Served, Error> {
+    let verb = invocation.call.verb()?;
+    let outcome = match (verb, invocation.role) {
+        (Verb::Version, _) => {
+            let asked = invocation.request.as_ref().ok().and_then(Request::version_text);
+            Ok(Served { reply: Some(Version::reply(asked)), ..Served::default() })
+        }
+        (_, Role::Network | Role::V1Network) => network::serve(verb, invocation),
+        (_, Role::Ipam | Role::V1Ipam) => ipam::serve(verb, invocation),
+        (_, Role::Loopback) => loopback::serve(verb, invocation),
+    };
+    outcome.map_err(|error| if verb == Verb::Del { error.needing_retry() } else { error })
+}
+
+fn about() -> ExitCode {
+    CommandLine::parse();
+    let _ = writeln!(
+        io::stdout(),
+        "{}CNI versions: {}",
+        CommandLine::command().render_version(),
+        Version::list()
+    );
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,207 @@
+//! The part of a call that arrives in the environment.
+
+use std::{env, ffi::OsString, fmt, path::PathBuf};
+
+use crate::{Code, Error, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Add,
+    Del,
+    Check,
+    Gc,
+    Status,
+    Version,
+}
+
+impl Verb {
+    const ALL: [Self; 6] =
+        [Self::Add, Self::Del, Self::Check, Self::Gc, Self::Status, Self::Version];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Add => "ADD",
+            Self::Del => "DEL",
+            Self::Check => "CHECK",
+            Self::Gc => "GC",
+            Self::Status => "STATUS",
+            Self::Version => "VERSION",
+        }
+    }
+
+    pub fn ensure_known_to(self, version: Version) -> Result<(), Error> {
+        let since = match self {
+            Self::Add | Self::Del | Self::Version => Version::V0_1_0,
+            Self::Check => Version::V0_4_0,
+            Self::Gc | Self::Status => Version::V1_1_0,
+        };
+        if version >= since {
+            return Ok(());
+        }
+        let message =
+            format!("cniVersion {version} has no {self}; set cniVersion to {since} or later");
+        Err(Error::new(Code::IncompatibleVersion, message))
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The `CNI_*` variables, unchecked: each verb asks for what it needs.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    pub command: String,
+    pub container: String,
+    pub ifname: String,
+    pub netns: PathBuf,
+    pub args: Args,
+    pub path: Vec<PathBuf>,
+}
+
+/// The container and interface that ADD, DEL and CHECK concern.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub container: &'a str,
+    pub ifname: &'a str,
+}
+
+impl Call {
+    pub fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let raw = |name| variable(name).unwrap_or_default();
+        let text = |name| raw(name).to_string_lossy().into_owned();
+        Self {
+            command: text("CNI_COMMAND"),
+            container: text("CNI_CONTAINERID"),
+            ifname: text("CNI_IFNAME"),
+            netns: raw("CNI_NETNS").into(),
+            args: Args(text("CNI_ARGS")),
+            path: env::split_paths(&raw("CNI_PATH"))
+                .filter(|dir| !dir.as_os_str().is_empty())
+                .collect(),
+        }
+    }
+
+    /// Whether no runtime is behind this call, going by its having none of the variables.
+    pub fn is_by_hand(&self) -> bool {
+        let texts = [&self.command, &self.container, &self.ifname];
+        texts.iter().all(|text| text.is_empty()) && self.netns.as_os_str().is_empty()
+    }
+
+    pub fn verb(&self) -> Result<Verb, Error> {
+        let verb = Verb::ALL.into_iter().find(|verb| verb.as_str() == self.command);
+        verb.ok_or_else(|| {
+            let (command, known) = (&self.command, Verb::ALL.map(Verb::as_str).join(", "));
+            invalid(format!("CNI_COMMAND is {command:?}; set it to one of {known}"))
+        })
+    }
+
+    /// The target of DEL, which follows even an ADD that was refused for a malformed name.
+    pub fn any_target(&self) -> Result<Target<'_>, Error> {
+        self.require(false)
+    }
+
+    /// The target of ADD or CHECK.
+    pub fn valid_target(&self) -> Result<Target<'_>, Error> {
+        let target @ Target { container, ifname } = self.require(true)?;
+        if !is_identifier(container) {
+            return Err(invalid(format!(
+                "CNI_CONTAINERID {container:?} is invalid; start it with a letter or digit and use only those, '_', '.' and '-'"
+            )));
+        }
+        if !is_interface_name(ifname) {
+            return Err(invalid(format!(
+                "CNI_IFNAME {ifname:?} is no interface name; use 1 to 15 bytes with no '/', ':', '%' or white space"
+            )));
+        }
+        Ok(target)
+    }
+
+    fn require(&self, netns: bool) -> Result<Target<'_>, Error> {
+        let variables = [
+            ("CNI_CONTAINERID", self.container.is_empty()),
+            ("CNI_NETNS", netns && self.netns.as_os_str().is_empty()),
+            ("CNI_IFNAME", self.ifname.is_empty()),
+        ];
+        let missing: Vec<_> =
+            variables.into_iter().filter_map(|(name, unset)| unset.then_some(name)).collect();
+        if missing.is_empty() {
+            return Ok(Target { container: &self.container, ifname: &self.ifname });
+        }
+        Err(invalid(format!(
+            "{} needs variables that are empty; set {}",
+            self.command,
+            missing.join(", ")
+        )))
+    }
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(Code::InvalidEnvironment, message)
+}
+
+/// The specification's rule for container IDs and network names.
+pub fn is_identifier(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
+/// The kernel's rule for link names. It would take `%d` as a pattern and choose a name itself,
+/// and it counts the byte 0xA0 as white space even inside a UTF-8 character.
+pub fn is_interface_name(text: &str) -> bool {
+    let forbidden = |c: char| c.is_whitespace() || c.is_control() || "/:%\u{FFFD}".contains(c);
+    (1..=15).contains(&text.len())
+        && !matches!(text, "." | "..")
+        && !text.contains(forbidden)
+        && !text.as_bytes().contains(&0xA0)
+}
+
+/// `CNI_ARGS`: `KEY=value` pairs joined by `;`. Unknown keys are always ignored.
+#[derive(Clone, Debug, Default)]
+pub struct Args(pub String);
+
+impl Args {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let pairs = self.0.split(';').filter_map(|pair| pair.split_once('='));
+        pairs
+            .filter(|(name, _)| *name == key)
+            .map(|(_, value)| value)
+            .rfind(|value| !value.is_empty())
+    }
+
+    /// The Kubernetes namespace and name, where the caller gave both.
+    pub fn pod(&self) -> Option<(&str, &str)> {
+        self.get("K8S_POD_NAMESPACE").zip(self.get("K8S_POD_NAME"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_missing_variable_is_named_at_once() {
+        let call = Call { command: "ADD".into(), ifname: "eth0".into(), ..Call::default() };
+        let error = call.valid_target().unwrap_err();
+        assert!(error.msg.ends_with("set CNI_CONTAINERID, CNI_NETNS"), "{error}");
+    }
+
+    #[test]
+    fn interface_names_follow_the_kernel() {
+        for good in ["eth0", "net.1", "fifteen-bytes-x"] {
+            assert!(is_interface_name(good), "{good}");
+        }
+        for bad in ["", ".", "..", "a/b", "a:b", "a b", "eth%d", "sixteen-bytes-xx", "à"] {
+            assert!(!is_interface_name(bad), "{bad}");
+        }
+    }
+
+    #[test]
+    fn arguments_come_in_any_order_among_junk() {
+        let args = Args("K8S_POD_NAME=web;;junk;X=a=b;K8S_POD_NAMESPACE=shop;IP=".into());
+        assert_eq!(args.pod(), Some(("shop", "web")));
+        assert_eq!(args.get("IP"), None);
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs another plugin, as IPAM delegation requires.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::{Command, Output, Stdio},
+    thread,
+};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{AddResult, Code, Error, Request, Verb, json};
+
+/// Set for a delegate, so that a copy of this plugin under another name cannot delegate to itself
+/// without end.
+const DELEGATED: &str = "AZCNI_DELEGATED";
+
+#[derive(Clone, Debug)]
+pub struct Delegate {
+    program: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    code: u32,
+    msg: String,
+    #[serde(default)]
+    details: String,
+}
+
+impl Delegate {
+    pub fn find(name: &str, path: &[PathBuf]) -> Result<Self, Error> {
+        if std::env::var_os(DELEGATED).is_some() {
+            let message = format!(
+                "ipam.type {name:?} is this plugin itself; name an IPAM plugin, such as azcni-ipam"
+            );
+            return Err(Error::new(Code::InvalidConfig, message));
+        }
+        if path.is_empty() {
+            let message = format!("CNI_PATH is empty; set it to the folder that holds {name:?}");
+            return Err(Error::new(Code::InvalidEnvironment, message));
+        }
+        let program = path.iter().map(|dir| dir.join(name)).find(|program| program.is_file());
+        program.map(|program| Self { program }).ok_or_else(|| {
+            let message = format!(
+                "ipam.type {name:?} is in none of the folders {path:?}; install that plugin there"
+            );
+            Error::new(Code::InvalidConfig, message)
+        })
+    }
+
+    pub fn add(&self, request: &Request) -> Result<AddResult, Error> {
+        let stdout = self.run(Verb::Add, request)?;
+        let value: Value = serde_json::from_slice(&stdout).map_err(|error| self.garbled(&error))?;
+        AddResult::from_json(&value).map_err(|error| self.garbled(&error))
+    }
+
+    /// Passes on a verb that has no result.
+    pub fn forward(&self, verb: Verb, request: &Request) -> Result<(), Error> {
+        self.run(verb, request).map(drop)
+    }
+
+    fn run(&self, verb: Verb, request: &Request) -> Result<Vec<u8>, Error> {
+        let program = self.program.display();
+        let output = self.spawn(verb, request.bytes()).map_err(|error| {
+            Error::new(
+                Code::Io,
+                format!("cannot run {program}: {error}; install that plugin again"),
+            )
+        })?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        let value = serde_json::from_slice(&output.stdout).unwrap_or(Value::Null);
+        Err(match json::decode::<Failure>(&value) {
+            Ok(Failure { code, msg, details }) => {
+                Error { details, ..Error::new(Code(code), format!("{program}: {msg}")) }
+            }
+            Err(_) => self.garbled(&output.status),
+        })
+    }
+
+    fn spawn(&self, verb: Verb, input: &[u8]) -> std::io::Result<Output> {
+        let mut child = Command::new(&self.program)
+            .env("CNI_COMMAND", verb.as_str())
+            .env(DELEGATED, "1")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let stdin = child.stdin.take();
+        // Written from a thread, or two full pipes could wait on each other. A delegate that
+        // leaves its input unread is judged by its exit status.
+        thread::scope(|scope| {
+            thread::Builder::new()
+                .spawn_scoped(scope, || stdin.map(|mut stdin| stdin.write_all(input)))?;
+            child.wait_with_output()
+        })
+    }
+
+    fn garbled(&self, cause: &dyn std::fmt::Display) -> Error {
+        let program = self.program.display();
+        Error::new(
+            Code::Undecodable,
+            format!("{program} gave no CNI reply ({cause}); check that it is an IPAM plugin"),
+        )
+    }
+}

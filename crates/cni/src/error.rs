@@ -1,0 +1,81 @@
+use serde_json::{Value, json};
+
+/// The `code` of an error object. Those from 100 up are each plugin's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub u32);
+
+#[expect(non_upper_case_globals, reason = "an open enumeration: a delegate may return any number")]
+impl Code {
+    pub const IncompatibleVersion: Self = Self(1);
+    pub const UnsupportedField: Self = Self(2);
+    pub const UnknownContainer: Self = Self(3);
+    pub const InvalidEnvironment: Self = Self(4);
+    pub const Io: Self = Self(5);
+    pub const Undecodable: Self = Self(6);
+    pub const InvalidConfig: Self = Self(7);
+    pub const InvalidNamespace: Self = Self(8);
+    pub const TryAgainLater: Self = Self(11);
+    pub const NotAvailable: Self = Self(50);
+    pub const Internal: Self = Self(999);
+}
+
+/// A CNI error object. `msg` holds both cause and remedy, as some runtimes show nothing else.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{msg}")]
+pub struct Error {
+    pub code: Code,
+    pub msg: String,
+    pub details: String,
+}
+
+/// Messages quote their input, which may be a megabyte long, and end up in Kubernetes events.
+const LONGEST_MESSAGE: usize = 1000;
+
+impl Error {
+    pub fn new(code: Code, msg: impl Into<String>) -> Self {
+        Self { code, msg: shorten(msg.into()), details: String::new() }
+    }
+
+    pub fn to_json(&self, version: &str) -> Value {
+        let mut object = json!({"cniVersion": version, "code": self.code.0, "msg": self.msg});
+        if let (Some(object), false) = (object.as_object_mut(), self.details.is_empty()) {
+            object.insert("details".into(), self.details.as_str().into());
+        }
+        object
+    }
+
+    /// containerd takes a failed DEL for a success, and never retries it, if it says "not found".
+    pub fn needing_retry(self) -> Self {
+        let reword = |text: String| text.replace("not found", "missing");
+        Self { code: self.code, msg: reword(self.msg), details: reword(self.details) }
+    }
+}
+
+/// Cuts from the middle, since the cause comes first and the remedy last.
+fn shorten(message: String) -> String {
+    let length = message.chars().count();
+    if length <= LONGEST_MESSAGE {
+        return message;
+    }
+    let head = message.chars().take(LONGEST_MESSAGE / 2);
+    let tail = message.chars().skip(length - LONGEST_MESSAGE / 2);
+    head.chain(['…']).chain(tail).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_keeps_its_cause_and_its_remedy() {
+        let error = Error::new(Code::InvalidConfig, format!("cause {} remedy", "é".repeat(5000)));
+        assert!(error.msg.starts_with("cause ") && error.msg.ends_with(" remedy"));
+        assert_eq!(error.msg.chars().count(), LONGEST_MESSAGE + 1);
+    }
+
+    #[test]
+    fn an_error_that_needs_a_retry_never_says_not_found() {
+        let error = Error::new(Code::Io, "store not found").needing_retry();
+        assert_eq!(error.msg, "store missing");
+    }
+}

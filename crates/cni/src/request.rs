@@ -1,0 +1,194 @@
+//! The part of a call that arrives on standard input.
+
+use std::io::Read;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{AddResult, Args, Code, Error, Version, is_identifier, json};
+
+const LARGEST: u64 = 1 << 20;
+
+/// The 1.1.0 text and the Go library disagreed on the key, so runtimes send either or both.
+const GC_KEYS: [&str; 2] = ["cni.dev/valid-attachments", "cni.dev/attachments"];
+
+/// One plugin's configuration. Each key is checked only when it is asked for, so that DEL can use
+/// what is sound in a configuration that ADD refused.
+#[derive(Clone, Debug)]
+pub struct Request {
+    bytes: Vec<u8>,
+    document: Value,
+}
+
+/// An entry of GC's list.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+pub struct ValidAttachment {
+    #[serde(rename = "containerID")]
+    pub container: String,
+    pub ifname: String,
+}
+
+impl Request {
+    pub fn read(input: impl Read) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        input.take(LARGEST + 1).read_to_end(&mut bytes).map_err(|error| {
+            Error::new(
+                Code::Io,
+                format!("cannot read standard input: {error}; pass the configuration there"),
+            )
+        })?;
+        let undecodable = |cause: &str| {
+            let remedy = "pass the plugin's entry of the conflist as one JSON object";
+            Error::new(
+                Code::Undecodable,
+                format!("the configuration on standard input {cause}; {remedy}"),
+            )
+        };
+        if bytes.len() as u64 > LARGEST {
+            return Err(undecodable("is larger than 1 MiB"));
+        }
+        if bytes.trim_ascii().is_empty() {
+            return Err(undecodable("is empty"));
+        }
+        match serde_json::from_slice(&bytes) {
+            Ok(document @ Value::Object(_)) => Ok(Self { bytes, document }),
+            Ok(_) => Err(undecodable("is not an object")),
+            Err(error) => Err(undecodable(&format!("is not valid JSON ({error})"))),
+        }
+    }
+
+    /// The input as it came, which is what a delegate must be given.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    /// The value at a path of keys, each in any letter case.
+    pub fn at(&self, path: &[&str]) -> Option<&Value> {
+        path.iter().try_fold(&self.document, |value, key| json::member(value.as_object()?, key))
+    }
+
+    fn decode<'a, T: Deserialize<'a>>(&'a self, path: &[&str]) -> Result<Option<T>, Error> {
+        let decoded = self.at(path).map(json::decode).transpose();
+        decoded.map_err(|mismatch| malformed(&path.join("."), &mismatch))
+    }
+
+    fn text(&self, path: &[&str]) -> Result<Option<&str>, Error> {
+        Ok(self.decode::<&str>(path)?.filter(|text| !text.is_empty()))
+    }
+
+    pub fn version_text(&self) -> Option<&str> {
+        self.text(&["cniVersion"]).ok().flatten()
+    }
+
+    pub fn version(&self, default: Version) -> Result<Version, Error> {
+        self.text(&["cniVersion"])?.map_or(Ok(default), str::parse)
+    }
+
+    pub fn network(&self) -> Result<&str, Error> {
+        match self.text(&["name"])? {
+            Some(name) if is_identifier(name) => Ok(name),
+            name => Err(Error::new(
+                Code::InvalidConfig,
+                format!(
+                    "the network's name is {:?}; start \"name\" with a letter or digit and use only those, '_', '.' and '-'",
+                    name.unwrap_or_default()
+                ),
+            )),
+        }
+    }
+
+    pub fn previous_result(&self) -> Result<Option<AddResult>, Error> {
+        let decoded = self.at(&["prevResult"]).map(AddResult::from_json).transpose();
+        decoded.map_err(|mismatch| Error {
+            code: Code::Undecodable,
+            ..malformed("prevResult", &mismatch)
+        })
+    }
+
+    /// The addresses that the pod asks for, each with or without a prefix length, and the key
+    /// that asked.
+    pub fn wanted_addresses<'a>(
+        &'a self,
+        args: &'a Args,
+    ) -> Result<Option<(String, Vec<&'a str>)>, Error> {
+        for path in [&["runtimeConfig", "ips"][..], &["args", "cni", "ips"]] {
+            if let Some(list) = self.decode::<Vec<&str>>(path)?.filter(|list| !list.is_empty()) {
+                return Ok(Some((path.join("."), list)));
+            }
+        }
+        Ok(args.get("IP").map(|list| ("IP in CNI_ARGS".into(), list.split(',').collect())))
+    }
+
+    pub fn wanted_mac(&self) -> Result<Option<&str>, Error> {
+        self.text(&["runtimeConfig", "mac"])
+    }
+
+    /// What GC must keep. `None` is "no list", which is not the same as an empty list: CRI-O
+    /// writes the empty one as `null`.
+    pub fn valid_attachments(&self) -> Result<Option<Vec<ValidAttachment>>, Error> {
+        let keys = self.document.as_object().into_iter().flat_map(Map::keys);
+        if !keys.into_iter().any(|key| GC_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)))
+        {
+            return Ok(None);
+        }
+        for key in GC_KEYS {
+            if let Some(list) = self.decode(&[key])? {
+                return Ok(Some(list));
+            }
+        }
+        Ok(Some(Vec::new()))
+    }
+}
+
+fn malformed(key: &str, mismatch: &json::Mismatch) -> Error {
+    let inner = if mismatch.path == "." { String::new() } else { format!(" at {}", mismatch.path) };
+    Error::new(
+        Code::InvalidConfig,
+        format!("{key} is malformed{inner}: {}; correct it or leave it out", mismatch.cause),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn request(value: Value) -> Request {
+        Request::read(value.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_null_list_is_empty_and_a_missing_one_is_unknown() {
+        assert_eq!(
+            request(json!({"cni.dev/valid-attachments": null})).valid_attachments(),
+            Ok(Some(vec![]))
+        );
+        assert_eq!(request(json!({})).valid_attachments(), Ok(None));
+    }
+
+    #[test]
+    fn a_list_entry_with_no_container_is_refused_rather_than_skipped() {
+        let error = request(json!({"cni.dev/attachments": [{"ifname": "eth0"}]}))
+            .valid_attachments()
+            .unwrap_err();
+        assert!(error.msg.contains("containerID"), "{error}");
+    }
+
+    #[test]
+    fn the_runtime_outranks_args_which_outrank_the_environment() {
+        let args = Args("IP=10.0.0.3".into());
+        let wanted = |value| request(value).wanted_addresses(&args).unwrap().unwrap().1.concat();
+        let by_args = json!({"cni": {"ips": ["10.0.0.2"]}});
+        assert_eq!(
+            wanted(json!({"runtimeConfig": {"IPs": ["10.0.0.1"]}, "args": by_args})),
+            "10.0.0.1"
+        );
+        assert_eq!(wanted(json!({"runtimeConfig": {"ips": []}, "args": by_args})), "10.0.0.2");
+        assert_eq!(wanted(json!({})), "10.0.0.3");
+    }
+}

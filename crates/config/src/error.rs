@@ -1,0 +1,34 @@
+use std::fmt::Display;
+
+use azcni_cni::{Code, json::Mismatch};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} is malformed: {}; correct it or leave it out", .0.path, .0.cause)]
+    Malformed(#[from] Mismatch),
+    #[error("{key} {value:?} is invalid; {remedy}")]
+    Invalid { key: String, value: String, remedy: String },
+    /// A well-formed request for something that azcni does not do.
+    #[error("{key} {value:?} is not supported; {remedy}")]
+    Unsupported { key: String, value: String, remedy: String },
+}
+
+impl Error {
+    pub fn invalid(key: &str, value: impl Display, remedy: &str) -> Self {
+        Self::Invalid { key: key.into(), value: value.to_string(), remedy: remedy.into() }
+    }
+
+    pub fn unsupported(key: &str, value: impl Display, remedy: &str) -> Self {
+        Self::Unsupported { key: key.into(), value: value.to_string(), remedy: remedy.into() }
+    }
+}
+
+impl From<Error> for azcni_cni::Error {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Malformed(_) | Error::Invalid { .. } => Code::InvalidConfig,
+            Error::Unsupported { .. } => Code::UnsupportedField,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,96 @@
+//! The keys as they are written. As in Go, an empty value means the same as a missing one.
+
+use azcni_cni::{Dns, json};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Error;
+
+/// The keys that concern the pod's link.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Keys {
+    pub mode: String,
+    pub bridge: String,
+    pub mtu: u32,
+    pub ips_to_route_via_host: Vec<String>,
+    pub disable_hairpin_on_host_interface: bool,
+    pub ip_masq: bool,
+    #[serde(rename = "nonMasqueradeCIDRs")]
+    pub non_masquerade_cidrs: Vec<String>,
+    pub block_metadata: bool,
+    pub metadata_namespaces: Vec<String>,
+    pub imds_url: String,
+    pub log_level: String,
+
+    // Keys of v1 that ask for what azcni does not do, read only to be refused.
+    pub multi_tenancy: bool,
+    pub enable_snat_on_host: bool,
+    pub ipv6_mode: String,
+    pub execution_mode: String,
+}
+
+/// The keys that concern the pod's address. They are the only ones read under another plugin,
+/// whose own `mode` or `ipMasq` means something else.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IpamKeys {
+    pub master: String,
+    pub wireserver_url: String,
+    pub dns: Dns,
+    pub ipam: IpamBlock,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IpamBlock {
+    pub environment: String,
+    pub address_space: String,
+    pub subnet: String,
+    pub ip_address: String,
+    /// Seconds: a string in v1, but people write numbers too.
+    pub query_interval: Option<Value>,
+    pub interfaces_file: String,
+}
+
+impl Keys {
+    pub fn decode(document: &Value) -> Result<Self, Error> {
+        Ok(json::decode(document)?)
+    }
+
+    pub(crate) fn refuse_unsupported(&self) -> Result<(), Error> {
+        let multitenancy = "azcni has no multitenancy, so leave it out";
+        let switches = [
+            (
+                "ipMasq",
+                self.ip_masq,
+                "azcni does not masquerade yet, so set it to false and use a NAT gateway or ip-masq-agent",
+            ),
+            (
+                "blockMetadata",
+                self.block_metadata,
+                "azcni has no metadata guard yet, so set it to false",
+            ),
+            ("multiTenancy", self.multi_tenancy, multitenancy),
+            ("enableSnatOnHost", self.enable_snat_on_host, multitenancy),
+        ];
+        if let Some((key, _, remedy)) = switches.into_iter().find(|(_, on, _)| *on) {
+            return Err(Error::unsupported(key, true, remedy));
+        }
+        if !self.ipv6_mode.is_empty() {
+            return Err(Error::unsupported(
+                "ipv6Mode",
+                &self.ipv6_mode,
+                "Azure gives a NIC only one IPv6 address, so leave it out",
+            ));
+        }
+        if !matches!(self.execution_mode.as_str(), "" | "default") {
+            return Err(Error::unsupported(
+                "executionMode",
+                &self.execution_mode,
+                "it needs azure-cns or Windows, so leave it out",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,296 @@
+//! The keys once they are checked.
+
+use std::{net::Ipv4Addr, path::PathBuf, str::FromStr, time::Duration};
+
+use azcni_cni::{Dns, is_identifier, is_interface_name, json};
+use ipnetwork::{IpNetwork, Ipv4Network};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Endpoint, Endpoints, Error, IPAM_NAMES, IpamKeys, Keys};
+
+const INTERFACES_FILE: &str = "/etc/kubernetes/interfaces.json";
+const QUERY_INTERVAL: Duration = Duration::from_secs(10);
+/// Azure's resolver, which results name as v1's do.
+const AZURE_DNS: &str = "168.63.129.16";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Transparent,
+    Bridge,
+    Tunnel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    pub mode: Mode,
+    /// The NIC's link, where the operator chose one.
+    pub master: Option<String>,
+    /// Unset to follow the NIC.
+    pub mtu: Option<u32>,
+    pub dns: Dns,
+    pub ipam: Ipam,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ipam {
+    Pool(PoolSettings),
+    /// Another plugin, by the name of its binary.
+    Delegate(String),
+}
+
+/// How to lease from the NICs' IP configurations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolSettings {
+    pub source: PoolSource,
+    pub master: Option<String>,
+    pub subnet: Option<Ipv4Network>,
+    pub address: Option<Ipv4Addr>,
+    pub query_interval: Duration,
+    pub dns: Dns,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PoolSource {
+    Wireserver(Endpoint),
+    File(PathBuf),
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Transparent => "transparent",
+            Self::Bridge => "bridge",
+            Self::Tunnel => "tunnel",
+        }
+    }
+}
+
+impl FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.to_ascii_lowercase().as_str() {
+            "transparent" => Ok(Self::Transparent),
+            "bridge" => Ok(Self::Bridge),
+            "tunnel" => Ok(Self::Tunnel),
+            "transparent-vlan" => Err(Error::unsupported(
+                "mode",
+                text,
+                "azcni has no multitenancy, so use transparent",
+            )),
+            _ => Err(Error::invalid("mode", text, "use transparent, bridge or tunnel")),
+        }
+    }
+}
+
+impl FromStr for LogLevel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.to_ascii_lowercase().as_str() {
+            "error" => Ok(Self::Error),
+            "warn" | "warning" => Ok(Self::Warn),
+            "" | "info" => Ok(Self::Info),
+            "debug" => Ok(Self::Debug),
+            _ => Err(Error::invalid("logLevel", text, "use error, warn, info or debug")),
+        }
+    }
+}
+
+impl Network {
+    pub fn parse(
+        document: &Value,
+        default_mode: Mode,
+        endpoints: &Endpoints,
+    ) -> Result<Self, Error> {
+        let keys = Keys::decode(document)?;
+        let mode = set(&keys.mode).map_or(Ok(default_mode), str::parse)?;
+        let delegate = delegate_name(document)?;
+        keys.refuse_unsupported()?;
+        check_link_keys(&keys, endpoints)?;
+        let (master, dns, ipam) = match delegate {
+            Some(name) => {
+                // The `ipam` block is the delegate's own.
+                #[derive(Default, Deserialize)]
+                #[serde(default)]
+                struct Outer {
+                    master: String,
+                    dns: Dns,
+                }
+                let Outer { master, dns } = json::decode(document)?;
+                (link_name("master", &master)?, dns, Ipam::Delegate(name.into()))
+            }
+            None => {
+                let pool = PoolSettings::parse(document, endpoints)?;
+                (pool.master.clone(), pool.dns.clone(), Ipam::Pool(pool))
+            }
+        };
+        if mode != Mode::Transparent {
+            return Err(Error::unsupported(
+                "mode",
+                mode.as_str(),
+                "only transparent is built so far, so set \"mode\": \"transparent\"",
+            ));
+        }
+        Ok(Self { mode, master, mtu: (keys.mtu != 0).then_some(keys.mtu), dns, ipam })
+    }
+}
+
+fn check_link_keys(keys: &Keys, endpoints: &Endpoints) -> Result<(), Error> {
+    if !matches!(keys.mtu, 0 | 68..=65535) {
+        return Err(Error::invalid(
+            "mtu",
+            keys.mtu,
+            "use 68 to 65535, or leave it out to follow the NIC",
+        ));
+    }
+    keys.log_level.parse::<LogLevel>()?;
+    link_name("bridge", &keys.bridge)?;
+    Endpoint::first(
+        [("imdsUrl", &keys.imds_url), ("AZCNI_IMDS_URL", &endpoints.imds)],
+        Endpoint::IMDS,
+    )?;
+    for (key, list) in [
+        ("ipsToRouteViaHost", &keys.ips_to_route_via_host),
+        ("nonMasqueradeCIDRs", &keys.non_masquerade_cidrs),
+    ] {
+        for text in list.iter().filter_map(|text| set(text)) {
+            prefix(key, text)?;
+        }
+    }
+    Ok(())
+}
+
+/// The IPAM plugin to run, or `None` for the built-in pool.
+pub fn delegate_name(document: &Value) -> Result<Option<&str>, Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Outer<'a> {
+        #[serde(borrow)]
+        ipam: Block<'a>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Block<'a> {
+        r#type: &'a str,
+    }
+    match json::decode::<Outer>(document)?.ipam.r#type {
+        name if name.is_empty() || IPAM_NAMES.contains(&name) => Ok(None),
+        name if name.eq_ignore_ascii_case("azure-cns") => Err(Error::unsupported(
+            "ipam.type",
+            name,
+            "azcni does not talk to the CNS daemon, so use azcni-ipam",
+        )),
+        name if is_identifier(name) => Ok(Some(name)),
+        name => Err(Error::invalid(
+            "ipam.type",
+            name,
+            "give the file name of an IPAM plugin, with no folder",
+        )),
+    }
+}
+
+impl PoolSettings {
+    pub fn parse(document: &Value, endpoints: &Endpoints) -> Result<Self, Error> {
+        let IpamKeys { master, wireserver_url, dns, ipam } = json::decode(document)?;
+        let urls =
+            [("wireserverUrl", &*wireserver_url), ("AZCNI_WIRESERVER_URL", &endpoints.wireserver)];
+        let wireserver = Endpoint::first(urls, Endpoint::WIRESERVER)?;
+        let sources = "use azure, mas or fileIpam";
+        let source = match ipam.environment.to_ascii_lowercase().as_str() {
+            "" | "azure" => PoolSource::Wireserver(wireserver),
+            "mas" | "fileipam" => {
+                PoolSource::File(set(&ipam.interfaces_file).unwrap_or(INTERFACES_FILE).into())
+            }
+            "ipv6nodeipam" | "null" => {
+                return Err(Error::unsupported("ipam.environment", &ipam.environment, sources));
+            }
+            _ => {
+                return Err(Error::invalid("ipam.environment", &ipam.environment, sources));
+            }
+        };
+        if !matches!(ipam.address_space.as_str(), "" | "local") {
+            return Err(Error::unsupported(
+                "ipam.addressSpace",
+                &ipam.address_space,
+                "the only one is local, so leave it out",
+            ));
+        }
+        Ok(Self {
+            source,
+            master: link_name("master", &master)?,
+            subnet: set(&ipam.subnet).map(subnet).transpose()?,
+            address: set(&ipam.ip_address)
+                .map(|text| parse_address("ipam.ipAddress", text))
+                .transpose()?,
+            query_interval: query_interval(ipam.query_interval)?,
+            dns: dns.or(Dns { nameservers: vec![AZURE_DNS.into()], ..Dns::default() }),
+        })
+    }
+}
+
+/// An address that a pod asks for. A prefix length is allowed, but the subnet's own is used.
+pub fn parse_address(key: &str, text: &str) -> Result<Ipv4Addr, Error> {
+    ipv4(key, text).map(|network| network.ip())
+}
+
+fn subnet(text: &str) -> Result<Ipv4Network, Error> {
+    let given = ipv4("ipam.subnet", text)?;
+    Ok(Ipv4Network::new(given.network(), given.prefix()).unwrap_or(given))
+}
+
+fn ipv4(key: &str, text: &str) -> Result<Ipv4Network, Error> {
+    match prefix(key, text)? {
+        IpNetwork::V4(network) => Ok(network),
+        IpNetwork::V6(_) => {
+            Err(Error::unsupported(key, text, "the NIC's pool is IPv4 only, so use IPv4"))
+        }
+    }
+}
+
+fn prefix(key: &str, text: &str) -> Result<IpNetwork, Error> {
+    text.parse().map_err(|_| {
+        Error::invalid(key, text, "write an address or prefix, such as 10.0.0.5 or 10.0.0.0/24")
+    })
+}
+
+fn query_interval(value: Option<Value>) -> Result<Duration, Error> {
+    let text = match value {
+        None => return Ok(QUERY_INTERVAL),
+        Some(Value::String(text)) => text,
+        Some(other) => other.to_string(),
+    };
+    let seconds = set(&text).map(str::parse).transpose();
+    let seconds = seconds.map_err(|_| {
+        Error::invalid("ipam.queryInterval", &text, "give whole seconds, such as \"10\"")
+    })?;
+    Ok(seconds.map_or(QUERY_INTERVAL, Duration::from_secs))
+}
+
+fn link_name(key: &str, text: &str) -> Result<Option<String>, Error> {
+    match set(text) {
+        Some(name) if !is_interface_name(name) => Err(Error::invalid(
+            key,
+            name,
+            "give a link's name: 1 to 15 bytes with no '/', ':', '%' or white space",
+        )),
+        name => Ok(name.map(str::to_owned)),
+    }
+}
+
+fn set(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,112 @@
+//! IPv4 addresses and neighbours.
+
+use std::{io, net::IpAddr};
+
+use ipnetwork::IpNetwork;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_route::{
+    AddressFamily,
+    RouteNetlinkMessage::{GetAddress, GetNeighbour, NewAddress, NewNeighbour},
+    address::{AddressAttribute, AddressFlags, AddressMessage},
+    neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+};
+use nix::errno::Errno;
+
+use crate::{Error, Namespace, unless};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub link: u32,
+    pub network: IpNetwork,
+}
+
+pub(crate) fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+fn neighbour(link: u32, address: IpAddr) -> NeighbourMessage {
+    let mut message = NeighbourMessage::default();
+    (message.header.family, message.header.ifindex) = (family(address), link);
+    message.attributes.push(NeighbourAttribute::Destination(match address {
+        IpAddr::V4(address) => NeighbourAddress::Inet(address),
+        IpAddr::V6(address) => NeighbourAddress::Inet6(address),
+    }));
+    message
+}
+
+impl Namespace {
+    pub fn ipv4_addresses(&self) -> Result<Vec<Address>, Error> {
+        self.dump_addresses(AddressFamily::Inet, None)
+            .map_err(Error::during(|| "list addresses".into()))
+    }
+
+    pub fn ipv6_addresses(&self) -> Result<Vec<Address>, Error> {
+        // A kernel without IPv6 answers with the other families.
+        let all = self
+            .dump_addresses(AddressFamily::Inet6, None)
+            .map_err(Error::during(|| "list IPv6 addresses".into()))?;
+        Ok(all.into_iter().filter(|address| address.network.is_ipv6()).collect())
+    }
+
+    pub(crate) fn dump_addresses(
+        &self,
+        family: AddressFamily,
+        nsid: Option<i32>,
+    ) -> io::Result<Vec<Address>> {
+        let mut query = AddressMessage::default();
+        query.header.family = family;
+        query.attributes.extend(nsid.map(AddressAttribute::TargetNetNsId));
+        let decode = |reply| {
+            let NewAddress(AddressMessage { header, attributes, .. }) = reply else {
+                return None;
+            };
+            // On a point-to-point link `Address` is the far end, and `Local` follows it.
+            let ip = attributes.iter().rev().find_map(|attribute| match attribute {
+                AddressAttribute::Local(ip) | AddressAttribute::Address(ip) => Some(*ip),
+                _ => None,
+            })?;
+            Some(Address {
+                link: header.index,
+                network: IpNetwork::new(ip, header.prefix_len).ok()?,
+            })
+        };
+        Ok(self.dump(GetAddress(query))?.into_iter().filter_map(decode).collect())
+    }
+
+    /// Without the route to its subnet that the kernel would add.
+    pub(crate) fn add_address(&self, Address { link, network }: Address) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        (message.header.family, message.header.index, message.header.prefix_len) =
+            (family(network.ip()), link, network.prefix());
+        message.attributes = vec![
+            AddressAttribute::Local(network.ip()),
+            AddressAttribute::Address(network.ip()),
+            AddressAttribute::Flags(AddressFlags::Noprefixroute),
+        ];
+        self.change(NewAddress(message), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    pub(crate) fn add_neighbour(&self, link: u32, address: IpAddr, mac: [u8; 6]) -> io::Result<()> {
+        let mut message = neighbour(link, address);
+        message.header.state = NeighbourState::Permanent;
+        message.attributes.push(NeighbourAttribute::LinkLayerAddress(mac.into()));
+        self.change(NewNeighbour(message), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    pub(crate) fn has_neighbour(
+        &self,
+        link: u32,
+        address: IpAddr,
+        mac: [u8; 6],
+    ) -> io::Result<bool> {
+        let reply = unless(
+            self.get(GetNeighbour(neighbour(link, address))),
+            &[Errno::ENOENT, Errno::ENODEV],
+        )?;
+        let Some(NewNeighbour(entry)) = reply else {
+            return Ok(false);
+        };
+        Ok(entry.header.state == NeighbourState::Permanent
+            && entry.attributes.contains(&NeighbourAttribute::LinkLayerAddress(mac.into())))
+    }
+}

@@ -1,0 +1,274 @@
+use std::{io, os::fd::AsRawFd};
+
+use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::{
+    RouteNetlinkMessage::{DelLink, GetLink, NewLink, NewLinkProp, SetLink},
+    link::{
+        InfoData, InfoKind, InfoVeth, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo,
+        LinkMessage, Prop,
+    },
+};
+use nix::errno::Errno;
+
+use crate::{Error, Namespace, Sandbox, is, unless};
+
+const IFLA_IFALIAS: u16 = 20;
+const IFLA_ALT_IFNAME: u16 = 53;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub kind: LinkKind,
+    pub mac: Option<[u8; 6]>,
+    pub mtu: u32,
+    pub up: bool,
+    pub master: Option<u32>,
+    pub group: u32,
+    pub alias: String,
+    pub altnames: Vec<String>,
+    /// A veth's other end, or the link that this one is stacked on.
+    pub peer: Option<u32>,
+    /// The namespace of `peer`, if it is another one. Negative while that is being destroyed.
+    pub peer_nsid: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinkKind {
+    Veth,
+    Bridge,
+    #[default]
+    Other,
+}
+
+/// A pair to make, with one end on the host and one in a pod.
+pub struct Veth<'a> {
+    pub host_name: &'a str,
+    pub host_mac: [u8; 6],
+    pub group: u32,
+    pub pod_name: &'a str,
+    pub pod_mac: [u8; 6],
+    pub mtu: u32,
+}
+
+impl Link {
+    fn decode(message: LinkMessage) -> Self {
+        let mut link = Self {
+            index: message.header.index,
+            up: message.header.flags.contains(LinkFlags::Up),
+            ..Self::default()
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Address(mac) => link.mac = mac.try_into().ok(),
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Controller(index) => link.master = Some(index),
+                LinkAttribute::Group(group) => link.group = group,
+                LinkAttribute::IfAlias(alias) => link.alias = alias,
+                LinkAttribute::Link(index) => link.peer = Some(index),
+                LinkAttribute::LinkNetNsId(nsid) => link.peer_nsid = Some(nsid),
+                LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Veth)) => {
+                    link.kind = LinkKind::Veth
+                }
+                LinkAttribute::LinkInfo(info)
+                    if info.contains(&LinkInfo::Kind(InfoKind::Bridge)) =>
+                {
+                    link.kind = LinkKind::Bridge
+                }
+                LinkAttribute::PropList(properties) => link.altnames.extend(
+                    properties.into_iter().filter_map(|property| match property {
+                        Prop::AltIfName(name) => Some(name),
+                        _ => None,
+                    }),
+                ),
+                _ => {}
+            }
+        }
+        link
+    }
+
+    /// The kernel destroys a namespace's links some time after its last user has gone.
+    pub fn peer_is_going(&self) -> bool {
+        self.peer_nsid.is_some_and(|nsid| nsid < 0)
+    }
+}
+
+fn message(index: u32, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message.header.index = index;
+    message.attributes.extend(attributes);
+    message
+}
+
+fn with_state(mut message: LinkMessage, up: bool) -> LinkMessage {
+    message.header.change_mask = LinkFlags::Up;
+    message.header.flags.set(LinkFlags::Up, up);
+    message
+}
+
+fn without_statistics() -> LinkAttribute {
+    LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats])
+}
+
+impl Namespace {
+    /// The link with this name or altname.
+    pub fn link_named(&self, name: &str) -> Result<Option<Link>, Error> {
+        let name_attribute = LinkAttribute::Other(DefaultNla::new(
+            IFLA_ALT_IFNAME,
+            [name.as_bytes(), &[0]].concat(),
+        ));
+        self.get_link(message(0, [name_attribute, without_statistics()]))
+            .map_err(Error::during(|| format!("look up link {name}")))
+    }
+
+    pub fn link(&self, index: u32) -> Result<Option<Link>, Error> {
+        self.get_link(message(index, [without_statistics()]))
+            .map_err(Error::during(|| format!("look up link {index}")))
+    }
+
+    fn get_link(&self, query: LinkMessage) -> io::Result<Option<Link>> {
+        match unless(self.get(GetLink(query)), &[Errno::ENODEV])? {
+            Some(NewLink(link)) => Ok(Some(Link::decode(link))),
+            Some(_) => Err(io::Error::other("the kernel's reply is not a link")),
+            None => Ok(None),
+        }
+    }
+
+    /// Costs time in proportion to the node's pods: keep it off the common path.
+    pub fn links(&self) -> Result<Vec<Link>, Error> {
+        let replies = self
+            .dump(GetLink(message(0, [without_statistics()])))
+            .map_err(Error::during(|| "list links".into()))?;
+        Ok(replies
+            .into_iter()
+            .filter_map(
+                |reply| {
+                    if let NewLink(link) = reply { Some(Link::decode(link)) } else { None }
+                },
+            )
+            .collect())
+    }
+
+    /// Makes the pair in one message, so that no end is ever in the wrong namespace, and returns
+    /// the host end, which is up. The kernel cannot raise the pod end in the same message.
+    pub fn create_veth(&self, veth: &Veth, sandbox: &Sandbox) -> Result<Link, Error> {
+        // An explicit MAC keeps udev from replacing it later. One queue spares the kernel making
+        // a queue per CPU and then waiting to drop the surplus.
+        let end = |name: &str, mac: [u8; 6]| {
+            let identity = [
+                LinkAttribute::IfName(name.into()),
+                LinkAttribute::Address(mac.into()),
+                LinkAttribute::Mtu(veth.mtu),
+            ];
+            message(
+                0,
+                identity
+                    .into_iter()
+                    .chain([LinkAttribute::NumTxQueues(1), LinkAttribute::NumRxQueues(1)]),
+            )
+        };
+        let mut pod = end(veth.pod_name, veth.pod_mac);
+        pod.attributes.push(LinkAttribute::NetNsFd(sandbox.file.as_raw_fd()));
+        let mut host = with_state(end(veth.host_name, veth.host_mac), true);
+        let pair = vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(pod))),
+        ];
+        host.attributes.extend([LinkAttribute::Group(veth.group), LinkAttribute::LinkInfo(pair)]);
+
+        let creating = || format!("create the veth pair {} and {}", veth.host_name, veth.pod_name);
+        self.change(NewLink(host), NLM_F_CREATE | NLM_F_EXCL).map_err(Error::during(creating))?;
+        self.link_named(veth.host_name)?
+            .ok_or_else(|| Error::during(creating)(Errno::ENODEV.into()))
+    }
+
+    /// Takes the link's peer, addresses and routes with it. A link that is gone already is no error.
+    pub fn delete_link(&self, link: &Link) -> Result<(), Error> {
+        let deleted = unless(self.change(DelLink(message(link.index, [])), 0), &[Errno::ENODEV]);
+        deleted.map(drop).map_err(Error::during(|| format!("delete link {}", link.name)))
+    }
+
+    /// Keeps the link's routes. A link that is gone is no error.
+    pub fn rename_link(&self, link: &Link, name: &str) -> Result<(), Error> {
+        let renamed = match self.set_name(link.index, name) {
+            Err(error) if is(&error, Errno::EBUSY) => self.rename_while_down(link.index, name),
+            other => other,
+        };
+        unless(renamed, &[Errno::ENODEV])
+            .map(drop)
+            .map_err(Error::during(|| format!("rename link {} to {name}", link.name)))
+    }
+
+    /// Before Linux 6.2 a link must be down to be renamed, and going down drops its routes.
+    fn rename_while_down(&self, index: u32, name: &str) -> io::Result<()> {
+        let routes = self.save_routes(index)?;
+        self.set_state(index, false)?;
+        let renamed = self.set_name(index, name);
+        self.set_state(index, true)?;
+        self.restore_routes(routes).and(renamed)
+    }
+
+    fn set_name(&self, index: u32, name: &str) -> io::Result<()> {
+        self.set_attribute(index, LinkAttribute::IfName(name.into()))
+    }
+
+    pub(crate) fn set_attribute(&self, index: u32, attribute: LinkAttribute) -> io::Result<()> {
+        self.change(SetLink(message(index, [attribute])), 0)
+    }
+
+    /// Sent with no final NUL, which the kernel would count towards the limit of 255 bytes.
+    pub(crate) fn set_alias(&self, index: u32, text: &str) -> io::Result<()> {
+        self.set_attribute(index, LinkAttribute::Other(DefaultNla::new(IFLA_IFALIAS, text.into())))
+    }
+
+    pub(crate) fn set_state(&self, index: u32, up: bool) -> io::Result<()> {
+        self.change(SetLink(with_state(message(index, []), up)), 0)
+    }
+
+    pub(crate) fn add_altname(&self, index: u32, name: &str) -> io::Result<()> {
+        self.change(
+            NewLinkProp(message(
+                index,
+                [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])],
+            )),
+            0,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::{Object, Route};
+
+    /// The kernels that need this path cannot be had in a test, so it is called directly.
+    #[test]
+    fn a_link_renamed_while_down_comes_back_up_with_its_routes() {
+        const INSIDE: &str = "AZCNI_TEST_IN_NAMESPACE";
+        if std::env::var_os(INSIDE).is_none() {
+            let mut again = Command::new("unshare");
+            again
+                .arg("-Urn")
+                .arg(std::env::current_exe().unwrap())
+                .args(["a_link_renamed_while_down"])
+                .env(INSIDE, "1");
+            let output = again.output().unwrap();
+            let report = String::from_utf8_lossy(&output.stdout);
+            return assert!(output.status.success() && report.contains("1 passed"), "{output:?}");
+        }
+        let script = "ip link add old up type veth peer name other && ip link set other up";
+        assert!(Command::new("sh").args(["-c", script]).status().unwrap().success());
+        let host = Namespace::current().unwrap();
+        let link = host.link_named("old").unwrap().unwrap();
+        let route = Object::Route(Route::on_link("10.0.0.5/32".parse().unwrap(), link.index));
+        host.ensure(&route).unwrap();
+
+        host.rename_while_down(link.index, "new").unwrap();
+
+        assert_eq!(host.link(link.index).unwrap(), Some(Link { name: "new".into(), ..link }));
+        assert!(host.has(&route).unwrap());
+    }
+}

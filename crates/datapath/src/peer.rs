@@ -1,0 +1,64 @@
+//! Looks into other namespaces by their id. That needs only NET_ADMIN, and works from inside a
+//! container, where a namespace's path would prove nothing.
+
+use std::{io, os::fd::AsRawFd};
+
+use netlink_packet_route::{
+    AddressFamily,
+    RouteNetlinkMessage::{self, GetNsId, NewNsId},
+    nsid::{NsidAttribute, NsidMessage},
+};
+use nix::errno::Errno;
+
+use crate::{Address, Error, Namespace, Sandbox, unless};
+
+fn message(attributes: impl IntoIterator<Item = NsidAttribute>) -> NsidMessage {
+    let mut message = NsidMessage::default();
+    message.attributes.extend(attributes);
+    message
+}
+
+fn id_in(reply: RouteNetlinkMessage) -> Option<i32> {
+    let NewNsId(reply) = reply else { return None };
+    reply.attributes.iter().find_map(|attribute| match attribute {
+        NsidAttribute::Id(id) if *id >= 0 => Some(*id),
+        _ => None,
+    })
+}
+
+impl Namespace {
+    /// The namespaces that have an id here, which includes all that share a veth with this one.
+    pub fn peers(&self) -> Result<Vec<i32>, Error> {
+        let replies =
+            self.dump(GetNsId(message([]))).map_err(Error::during(|| "list namespaces".into()))?;
+        Ok(replies.into_iter().filter_map(id_in).collect())
+    }
+
+    /// The IPv4 addresses in a peer, or `None` if it no longer exists.
+    pub fn peer_addresses(&self, nsid: i32) -> Result<Option<Vec<Address>>, Error> {
+        let addresses = match self.dump_addresses(AddressFamily::Inet, Some(nsid)) {
+            // It belongs to a user namespace above ours, so it is none of our pods.
+            Err(error) if crate::is(&error, Errno::EACCES) => Ok(Some(Vec::new())),
+            other => unless(other, &[Errno::EINVAL]),
+        };
+        addresses.map_err(Error::during(|| format!("list the addresses in namespace {nsid}")))
+    }
+
+    /// The sandbox's id. If it has none yet it gets `proposed`, or failing that, any.
+    pub fn identify(&self, sandbox: &Sandbox, proposed: i32) -> Result<i32, Error> {
+        let which = || NsidAttribute::Fd(sandbox.file.as_raw_fd().cast_unsigned());
+        let identify = || {
+            for id in [proposed, -1] {
+                unless(
+                    self.change(NewNsId(message([which(), NsidAttribute::Id(id)])), 0),
+                    &[Errno::EEXIST],
+                )?;
+                if let Some(id) = id_in(self.get(GetNsId(message([which()])))?) {
+                    return Ok(id);
+                }
+            }
+            Err(io::Error::other("the kernel gave it none"))
+        };
+        identify().map_err(Error::during(|| "give the pod's namespace an id".into()))
+    }
+}

@@ -1,0 +1,167 @@
+//! Routes, and the rules that choose their table.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use ipnetwork::IpNetwork;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::{
+    AddressFamily,
+    RouteNetlinkMessage::{DelRule, GetRoute, GetRule, NewRoute, NewRule},
+    route::{
+        RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope,
+        RouteType,
+    },
+    rule::{RuleAction, RuleAttribute, RuleMessage},
+};
+use nix::errno::Errno;
+
+use crate::{Error, Namespace, address::family, unless};
+
+pub const MAIN_TABLE: u32 = 254;
+
+/// A unicast route through one link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub destination: IpNetwork,
+    pub gateway: Option<IpAddr>,
+    pub link: u32,
+    pub metric: u32,
+    /// `None` is added to the main table, and still counts if somebody moves it to another.
+    pub table: Option<u32>,
+}
+
+impl Route {
+    pub fn on_link(destination: IpNetwork, link: u32) -> Self {
+        Self { destination, gateway: None, link, metric: 0, table: Some(MAIN_TABLE) }
+    }
+
+    fn decode(message: &RouteMessage) -> Option<Self> {
+        let header = &message.header;
+        let mut destination = match header.address_family {
+            AddressFamily::Inet => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+            _ => IpAddr::from(Ipv6Addr::UNSPECIFIED),
+        };
+        let (mut gateway, mut link, mut metric, mut table) = (None, 0, 0, header.table.into());
+        for attribute in &message.attributes {
+            match attribute {
+                RouteAttribute::Destination(address) => destination = ip(address)?,
+                RouteAttribute::Gateway(address) => gateway = ip(address),
+                RouteAttribute::Oif(index) => link = *index,
+                RouteAttribute::Priority(priority) => metric = *priority,
+                RouteAttribute::Table(number) => table = *number,
+                _ => {}
+            }
+        }
+        let destination = IpNetwork::new(destination, header.destination_prefix_length).ok()?;
+        Some(Self { destination, gateway, link, metric, table: Some(table) })
+    }
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
+        RouteAddress::Inet(address) => Some(address.into()),
+        RouteAddress::Inet6(address) => Some(address.into()),
+        _ => None,
+    }
+}
+
+fn source_rule(source: IpAddr, table: u32) -> RuleMessage {
+    let mut message = RuleMessage::default();
+    (message.header.family, message.header.action) = (family(source), RuleAction::ToTable);
+    message.header.src_len = IpNetwork::from(source).prefix();
+    message.attributes = vec![
+        RuleAttribute::Source(source),
+        RuleAttribute::Table(table),
+        RuleAttribute::Priority(table),
+    ];
+    message
+}
+
+impl Namespace {
+    /// The unicast routes of every table.
+    pub fn ipv4_routes(&self) -> Result<Vec<Route>, Error> {
+        let routes = self
+            .dump_routes(AddressFamily::Inet, None)
+            .map_err(Error::during(|| "list routes".into()))?;
+        Ok(routes.iter().filter_map(Route::decode).collect())
+    }
+
+    fn dump_routes(
+        &self,
+        family: AddressFamily,
+        link: Option<u32>,
+    ) -> io::Result<Vec<RouteMessage>> {
+        let mut query = RouteMessage::default();
+        (query.header.address_family, query.header.kind) = (family, RouteType::Unicast);
+        query.attributes.extend(link.map(RouteAttribute::Oif));
+        let replies = unless(self.dump(GetRoute(query)), &[Errno::ENODEV])?.unwrap_or_default();
+        Ok(replies
+            .into_iter()
+            .filter_map(|reply| if let NewRoute(route) = reply { Some(route) } else { None })
+            .collect())
+    }
+
+    pub(crate) fn add_route(&self, route: &Route) -> io::Result<()> {
+        let mut message = RouteMessage::default();
+        let header = &mut message.header;
+        (header.address_family, header.destination_prefix_length) =
+            (family(route.destination.ip()), route.destination.prefix());
+        (header.kind, header.protocol) = (RouteType::Unicast, RouteProtocol::Static);
+        header.scope =
+            if route.gateway.is_some() { RouteScope::Universe } else { RouteScope::Link };
+        message.attributes = vec![
+            RouteAttribute::Destination(route.destination.ip().into()),
+            RouteAttribute::Oif(route.link),
+            RouteAttribute::Priority(route.metric),
+            RouteAttribute::Table(route.table.unwrap_or(MAIN_TABLE)),
+        ];
+        message
+            .attributes
+            .extend(route.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+        self.change(NewRoute(message), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    pub(crate) fn has_route(&self, wanted: &Route) -> io::Result<bool> {
+        let routes = self.dump_routes(family(wanted.destination.ip()), Some(wanted.link))?;
+        Ok(routes
+            .iter()
+            .filter_map(Route::decode)
+            .any(|route| route == Route { table: wanted.table.or(route.table), ..*wanted }))
+    }
+
+    /// The routes through a link that the kernel would not bring back itself, gateways' routes first.
+    pub(crate) fn save_routes(&self, link: u32) -> io::Result<Vec<RouteMessage>> {
+        let mut routes = self.dump_routes(AddressFamily::Inet, Some(link))?;
+        routes.retain(|route| route.header.protocol != RouteProtocol::Kernel);
+        routes.sort_by_key(|route| route.header.scope == RouteScope::Universe);
+        Ok(routes)
+    }
+
+    pub(crate) fn restore_routes(&self, routes: Vec<RouteMessage>) -> io::Result<()> {
+        routes.into_iter().try_for_each(|mut route| {
+            // The other flags report a state, and are refused in a request.
+            route.header.flags &= RouteFlags::Onlink;
+            unless(self.change(NewRoute(route), NLM_F_CREATE | NLM_F_EXCL), &[Errno::EEXIST])
+                .map(drop)
+        })
+    }
+
+    pub(crate) fn add_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
+        self.change(NewRule(source_rule(source, table)), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    pub(crate) fn delete_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
+        unless(self.change(DelRule(source_rule(source, table)), 0), &[Errno::ENOENT]).map(drop)
+    }
+
+    pub(crate) fn has_source_rule(&self, source: IpAddr, table: u32) -> io::Result<bool> {
+        let mut query = RuleMessage::default();
+        query.header.family = family(source);
+        let wanted = source_rule(source, table).attributes;
+        let matches = |reply: &_| matches!(reply, NewRule(rule) if wanted.iter().all(|attribute| rule.attributes.contains(attribute)));
+        Ok(self.dump(GetRule(query))?.iter().any(matches))
+    }
+}

@@ -1,0 +1,69 @@
+use std::net::Ipv4Addr;
+
+use ipnetwork::Ipv4Network;
+use serde::{Deserialize, Serialize};
+
+use crate::{Mac, Moment, Unknown};
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+pub struct Nic {
+    pub mac: Mac,
+    pub primary: bool,
+    pub subnets: Vec<Subnet>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Subnet {
+    pub prefix: Ipv4Network,
+    /// The node's own address, which is never leased.
+    pub primary_address: Option<Ipv4Addr>,
+    /// The secondary addresses.
+    pub addresses: Vec<Entry>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub address: Ipv4Addr,
+    /// When a pod last gave it up. Unset if none has since it joined the pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub freed_at: Option<Moment>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Nic {
+    pub fn new(mac: Mac, primary: bool, subnets: Vec<Subnet>) -> Self {
+        Self { mac, primary, subnets, unknown: Unknown::new() }
+    }
+
+    pub fn primary_address(&self) -> Option<Ipv4Addr> {
+        self.subnets.iter().find_map(|subnet| subnet.primary_address)
+    }
+}
+
+impl Subnet {
+    pub fn new(
+        prefix: Ipv4Network,
+        primary_address: Option<Ipv4Addr>,
+        secondary: impl IntoIterator<Item = Ipv4Addr>,
+    ) -> Self {
+        let entry = |address| Entry { address, freed_at: None, unknown: Unknown::new() };
+        Self {
+            prefix,
+            primary_address,
+            addresses: secondary.into_iter().map(entry).collect(),
+            unknown: Unknown::new(),
+        }
+    }
+}
+
+/// Azure puts a subnet's gateway on its first host address.
+pub fn gateway_of(subnet: Ipv4Network) -> Ipv4Addr {
+    Ipv4Addr::from_bits(subnet.network().to_bits().saturating_add(1))
+}

@@ -1,0 +1,191 @@
+//! Decides which address a pod gets.
+
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use ipnetwork::Ipv4Network;
+
+use crate::{Entry, Mac, Nic, Pool, Subnet};
+
+/// The part of the pool that a pod may draw from. With no field set, that is the primary NIC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    pub nic: Option<Mac>,
+    pub subnet: Option<Ipv4Network>,
+    pub address: Option<Ipv4Addr>,
+}
+
+/// Who holds addresses now.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub by_pods: BTreeSet<Ipv4Addr>,
+    pub by_host: BTreeSet<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub address: Ipv4Addr,
+    pub subnet: Ipv4Network,
+    pub nic: Mac,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub total: usize,
+    pub by_pods: usize,
+    pub by_host: usize,
+}
+
+const CLOUD_INIT: &str = "cloud-init puts secondary addresses on the host at each boot: set \
+    datasource.Azure.apply_network_config_for_secondary_ips to false (before cloud-init 23.4, apply_network_config) \
+    and reboot, or remove them with `ip address del`";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("no free address: the NIC has {} secondary addresses, {} in use by pods and {} held by the host; {}", .0.total, .0.by_pods, .0.by_host, .0.remedy())]
+    Exhausted(Census),
+    #[error(
+        "address {0} is in use by another pod; wait for that pod to go, or ask for another address"
+    )]
+    InUse(Ipv4Addr),
+    #[error("address {0} is held by the host; {CLOUD_INIT}")]
+    OnHost(Ipv4Addr),
+    #[error(
+        "address {0} is not a secondary address of this network's NIC; add it as an IP configuration, or ask for another"
+    )]
+    NotInPool(Ipv4Addr),
+    #[error(
+        "master has MAC {0}, which is none of this VM's NICs; name a NIC's link, or leave master out"
+    )]
+    NoSuchNic(Mac),
+    #[error(
+        "ipam.subnet {0} is not a subnet of this network's NICs; give a NIC's exact prefix, or leave ipam.subnet out"
+    )]
+    NoSuchSubnet(Ipv4Network),
+}
+
+impl Census {
+    fn remedy(&self) -> &'static str {
+        if self.by_host > 0 {
+            CLOUD_INIT
+        } else {
+            "add IP configurations to the NIC, or lower the kubelet's max-pods to match"
+        }
+    }
+}
+
+impl Pool {
+    /// The free addresses in `scope`, never empty, longest idle first: other nodes' conntrack
+    /// entries for an address's last pod live on for up to two minutes.
+    pub fn candidates(&self, scope: Scope, usage: &Usage) -> Result<Vec<Candidate>, Refusal> {
+        let mut census = Census::default();
+        let mut free = Vec::new();
+        for (nic, subnet) in self.subnets_in(scope)? {
+            let wanted =
+                |entry: &&Entry| scope.address.is_none_or(|address| address == entry.address);
+            for &Entry { address, freed_at, .. } in subnet.addresses.iter().filter(wanted) {
+                census.total += 1;
+                if usage.by_pods.contains(&address) {
+                    census.by_pods += 1;
+                } else if usage.by_host.contains(&address) {
+                    census.by_host += 1;
+                } else {
+                    free.push((
+                        freed_at,
+                        Candidate { address, subnet: subnet.prefix, nic: nic.mac },
+                    ));
+                }
+            }
+        }
+        free.sort_unstable_by_key(|(freed_at, candidate)| (*freed_at, candidate.address));
+        match scope.address {
+            _ if !free.is_empty() => Ok(free.into_iter().map(|(_, candidate)| candidate).collect()),
+            None => Err(Refusal::Exhausted(census)),
+            Some(address) if census.by_pods > 0 => Err(Refusal::InUse(address)),
+            Some(address) if census.by_host > 0 => Err(Refusal::OnHost(address)),
+            Some(address) => Err(Refusal::NotInPool(address)),
+        }
+    }
+
+    fn subnets_in(&self, scope: Scope) -> Result<Vec<(&Nic, &Subnet)>, Refusal> {
+        let has_subnet =
+            |nic: &&Nic| nic.subnets.iter().any(|subnet| Some(subnet.prefix) == scope.subnet);
+        let nic = match (scope.nic, scope.subnet) {
+            (Some(mac), _) => Some(self.nic(mac).ok_or(Refusal::NoSuchNic(mac))?),
+            (None, Some(_)) => self.primary_nic().into_iter().chain(&self.nics).find(has_subnet),
+            (None, None) => self.primary_nic(),
+        };
+        let subnets =
+            nic.into_iter().flat_map(|nic| nic.subnets.iter().map(move |subnet| (nic, subnet)));
+        let subnets: Vec<_> = subnets
+            .filter(|(_, subnet)| scope.subnet.is_none_or(|prefix| prefix == subnet.prefix))
+            .collect();
+        match scope.subnet {
+            Some(prefix) if subnets.is_empty() => Err(Refusal::NoSuchSubnet(prefix)),
+            _ => Ok(subnets),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        Moment,
+        pool::tests::{address, pool},
+    };
+
+    fn usage(by_pods: &[u8], by_host: &[u8]) -> Usage {
+        let set = |list: &[u8]| list.iter().copied().map(address).collect();
+        Usage { by_pods: set(by_pods), by_host: set(by_host) }
+    }
+
+    #[test]
+    fn unused_addresses_go_first_and_then_the_longest_idle() {
+        let mut pool = pool(&[5, 6, 7, 8, 9]);
+        pool.note_freed(address(6), Moment(20));
+        pool.note_freed(address(5), Moment(30));
+        let candidates = pool.candidates(Scope::default(), &usage(&[7], &[8])).unwrap();
+        assert_eq!(
+            candidates.iter().map(|candidate| candidate.address).collect::<Vec<_>>(),
+            [9, 6, 5].map(address)
+        );
+    }
+
+    #[test]
+    fn exhaustion_counts_the_holders_and_blames_cloud_init_only_when_the_host_is_one() {
+        let refusal = |by_pods, by_host| {
+            pool(&[5, 6]).candidates(Scope::default(), &usage(by_pods, by_host)).unwrap_err()
+        };
+        assert_eq!(
+            refusal(&[5], &[6]),
+            Refusal::Exhausted(Census { total: 2, by_pods: 1, by_host: 1 })
+        );
+        assert!(refusal(&[5], &[6]).to_string().contains("cloud-init"));
+        assert!(!refusal(&[5, 6], &[]).to_string().contains("cloud-init"));
+    }
+
+    #[test]
+    fn a_wanted_address_is_given_or_refused_with_its_own_reason() {
+        let ask = |last| {
+            pool(&[5, 6, 7]).candidates(
+                Scope { address: Some(address(last)), ..Scope::default() },
+                &usage(&[5], &[6]),
+            )
+        };
+        assert_eq!(ask(4), Err(Refusal::NotInPool(address(4))));
+        assert_eq!(ask(5), Err(Refusal::InUse(address(5))));
+        assert_eq!(ask(6), Err(Refusal::OnHost(address(6))));
+        assert_eq!(ask(7).unwrap()[0].address, address(7));
+    }
+
+    #[test]
+    fn a_scope_that_names_nothing_on_the_vm_is_refused() {
+        let ask = |scope| pool(&[5]).candidates(scope, &Usage::default()).unwrap_err();
+        let (mac, subnet) = (Mac([4; 6]), "10.9.0.0/24".parse().unwrap());
+        assert_eq!(ask(Scope { nic: Some(mac), ..Scope::default() }), Refusal::NoSuchNic(mac));
+        assert_eq!(
+            ask(Scope { subnet: Some(subnet), ..Scope::default() }),
+            Refusal::NoSuchSubnet(subnet)
+        );
+    }
+}

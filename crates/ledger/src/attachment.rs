@@ -1,0 +1,127 @@
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use azcni_ipam::{Mac, Moment, Unknown};
+use ipnetwork::IpNetwork;
+use serde::{Deserialize, Serialize};
+
+use crate::{digest, hex_digest};
+
+/// What the CNI specification calls an attachment: one interface of one container on one network.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttachmentId {
+    pub network: String,
+    pub container: String,
+    pub ifname: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+pub struct Attachment {
+    #[serde(flatten)]
+    pub id: AttachmentId,
+    /// `namespace/name`, where the runtime gave them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    pub addresses: Vec<IpNetwork>,
+    pub since: Moment,
+    /// Unset where another plugin made the link and only took its address from us.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wiring: Option<Wiring>,
+    /// With no link of ours to watch, the pod's namespace tells whether it lives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nsid: Option<i32>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// What it takes, beside the addresses, to derive an attachment's kernel objects.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default)]
+pub struct Wiring {
+    /// The name that the host link has unless a newer sandbox of the same pod took it.
+    pub link: String,
+    /// 0 for the interface with the pod's default route, and higher for each one after it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub rank: u16,
+    /// The pod end's MAC, where the runtime chose it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    /// Destinations that a delegated IPAM asked for, beside the default route.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<IpNetwork>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+fn is_zero(number: &u16) -> bool {
+    *number == 0
+}
+
+impl AttachmentId {
+    /// An ID must fit a link's alias, so names far longer than any runtime's are abbreviated.
+    pub fn new(network: &str, container: &str, ifname: &str) -> Self {
+        Self {
+            network: abbreviate(network, 48),
+            container: abbreviate(container, 80),
+            ifname: ifname.into(),
+        }
+    }
+
+    /// The host link's name where the pod's own name is unknown or taken.
+    pub fn link_name(&self) -> String {
+        crate::marks::link_name(&self.to_string())
+    }
+
+    /// A locally administered MAC for the pod's end. Being derived, it needs no record.
+    pub fn pod_mac(&self) -> Mac {
+        let [.., b, c, d, e, f] = digest(&self.to_string());
+        Mac([0x02, b, c, d, e, f])
+    }
+}
+
+/// `~` cannot occur in a valid name, so an abbreviation never equals one.
+fn abbreviate(name: &str, longest: usize) -> String {
+    if name.len() <= longest {
+        return name.into();
+    }
+    let head: String = name.chars().take(longest - 21).collect();
+    format!("{head}~{}", hex_digest(name, 20))
+}
+
+impl fmt::Display for AttachmentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.network, self.container, self.ifname)
+    }
+}
+
+impl Attachment {
+    pub fn new(id: AttachmentId, pod: Option<String>, since: Moment) -> Self {
+        Self {
+            id,
+            pod,
+            addresses: Vec::new(),
+            since,
+            wiring: None,
+            nsid: None,
+            unknown: Unknown::new(),
+        }
+    }
+
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> + '_ {
+        self.addresses.iter().map(IpNetwork::ip)
+    }
+
+    pub fn ipv4(&self) -> impl Iterator<Item = Ipv4Addr> + '_ {
+        self.ips().filter_map(|ip| match ip {
+            IpAddr::V4(ip) => Some(ip),
+            IpAddr::V6(_) => None,
+        })
+    }
+
+    /// The pod's name if known, else the container's, for messages.
+    pub fn holder(&self) -> &str {
+        self.pod.as_deref().unwrap_or(&self.id.container)
+    }
+}

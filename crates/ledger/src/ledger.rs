@@ -1,0 +1,158 @@
+//! The document itself, and the changes that keep it consistent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+};
+
+use azcni_ipam::{Moment, Pool, Unknown, Usage};
+use serde::{Deserialize, Serialize};
+
+use crate::{Attachment, AttachmentId};
+
+/// A new field does not raise this. A new version is written only one release after it can be read.
+pub(crate) const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    pub(crate) version: u64,
+    pub(crate) boot_id: String,
+    pub pool: Pool,
+    attachments: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign: Vec<Foreign>,
+    #[serde(default)]
+    pub networks: BTreeMap<String, NetworkSettings>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+/// An address seen in a namespace that no attachment accounts for, such as a pod of an earlier
+/// plugin. It is not leased while it stays there.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq)]
+pub struct Foreign {
+    pub address: Ipv4Addr,
+    pub nsid: i32,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// A network's settings as ADD last saw them, for whoever has no conflist to read.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default)]
+pub struct NetworkSettings {
+    pub mode: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("address {address} is in use by {holder}")]
+pub struct AddressTaken {
+    pub address: IpAddr,
+    pub holder: String,
+}
+
+impl Foreign {
+    pub fn new(address: Ipv4Addr, nsid: i32) -> Self {
+        Self { address, nsid, unknown: Unknown::new() }
+    }
+}
+
+impl Ledger {
+    pub fn new(boot_id: String) -> Self {
+        Self {
+            version: FORMAT,
+            boot_id,
+            pool: Pool::default(),
+            attachments: Vec::new(),
+            foreign: Vec::new(),
+            networks: BTreeMap::new(),
+            unknown: Unknown::new(),
+        }
+    }
+
+    /// Oldest first.
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    pub fn into_attachments(self) -> Vec<Attachment> {
+        self.attachments
+    }
+
+    pub fn find(&self, id: &AttachmentId) -> Option<&Attachment> {
+        self.attachments.iter().find(|attachment| attachment.id == *id)
+    }
+
+    pub fn usage(&self, by_host: BTreeSet<Ipv4Addr>) -> Usage {
+        let leased = self.attachments.iter().flat_map(Attachment::ipv4);
+        Usage {
+            by_pods: leased.chain(self.foreign.iter().map(|foreign| foreign.address)).collect(),
+            by_host,
+        }
+    }
+
+    /// Records `attachment`, in place of any earlier one with its ID.
+    pub fn record(&mut self, attachment: Attachment, now: Moment) -> Result<(), AddressTaken> {
+        for address in attachment.ips() {
+            let holds = |other: &&Attachment| {
+                other.id != attachment.id && other.ips().any(|held| held == address)
+            };
+            let foreign = self
+                .foreign
+                .iter()
+                .any(|foreign| foreign.address == address)
+                .then_some("a pod of another plugin");
+            if let Some(holder) =
+                self.attachments.iter().find(holds).map(Attachment::holder).or(foreign)
+            {
+                return Err(AddressTaken { address, holder: holder.into() });
+            }
+        }
+        if let Some(earlier) = self.find(&attachment.id).cloned() {
+            self.end(&earlier, now);
+        }
+        self.attachments.push(attachment);
+        Ok(())
+    }
+
+    /// Ends this very attachment. A later one with the same ID, made since the caller looked, stays.
+    pub fn end(&mut self, attachment: &Attachment, now: Moment) {
+        let same =
+            |other: &Attachment| other.id == attachment.id && other.since == attachment.since;
+        if let Some(position) = self.attachments.iter().position(same) {
+            for address in self.attachments.remove(position).ipv4() {
+                self.pool.note_freed(address, now);
+            }
+        }
+    }
+
+    pub fn end_foreign(&mut self, gone: &Foreign, now: Moment) {
+        self.foreign.retain(|foreign| foreign != gone);
+        self.pool.note_freed(gone.address, now);
+    }
+
+    /// Takes in what the kernel shows, which overrules any record that contradicts it.
+    pub fn adopt(&mut self, wired: Vec<Attachment>, seen: Vec<Foreign>, now: Moment) {
+        self.foreign.clear();
+        for found in wired {
+            if self.find(&found.id).is_some_and(|known| known.ips().eq(found.ips())) {
+                continue;
+            }
+            self.attachments.retain(|known| {
+                !known.ips().any(|held| found.ips().any(|address| address == held))
+            });
+            // Every rival for its addresses is gone, so this cannot be refused.
+            let _ = self.record(found, now);
+        }
+        let leased = self.usage(BTreeSet::new()).by_pods;
+        self.foreign =
+            seen.into_iter().filter(|foreign| !leased.contains(&foreign.address)).collect();
+    }
+}

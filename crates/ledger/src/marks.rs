@@ -1,0 +1,110 @@
+//! What a host link carries, so that a lost ledger can be rebuilt from the kernel. This is a
+//! stored format: running pods keep their marks across an upgrade.
+
+use std::net::IpAddr;
+
+use azcni_ipam::Moment;
+
+use crate::{Attachment, AttachmentId, Wiring, hex_digest};
+
+/// The link group, "azc" in ASCII. It is the only mark that the creating message can carry.
+pub const GROUP: u32 = 0x0061_7a63;
+
+const ALIAS_FORMAT: &str = "azcni1";
+const LONGEST_ALIAS: usize = 255;
+
+/// `azv` and 11 hex digits of SHA-1, as Azure CNI v1 names links and as Calico expects.
+pub fn link_name(seed: &str) -> String {
+    format!("azv{}", hex_digest(seed, 11))
+}
+
+pub fn pod_link_name(namespace: &str, pod: &str) -> String {
+    link_name(&format!("{namespace}.{pod}"))
+}
+
+/// The kernel refuses to give two links one altname, whatever the ledger says.
+pub fn altname(address: IpAddr) -> String {
+    format!("azcni-{address}")
+}
+
+pub fn address_in(altname: &str) -> Option<IpAddr> {
+    altname.strip_prefix("azcni-")?.parse().ok()
+}
+
+/// The pod comes last: it may hold any character, and it is the part that may be cut short.
+pub fn alias(attachment: &Attachment, wiring: &Wiring) -> String {
+    let AttachmentId { network, container, ifname } = &attachment.id;
+    let Wiring { link, rank, .. } = wiring;
+    let mut alias =
+        format!("{ALIAS_FORMAT} net={network} id={container} if={ifname} link={link} rank={rank}");
+    if let Some(pod) = &attachment.pod {
+        alias.extend([" pod=", pod]);
+    }
+    alias.truncate(alias.floor_char_boundary(LONGEST_ALIAS));
+    alias
+}
+
+/// The attachment that an alias describes, without its addresses. Unknown fields are skipped.
+pub fn attachment_in(alias: &str, since: Moment) -> Option<Attachment> {
+    let (fields, pod) =
+        alias.split_once(" pod=").map_or((alias, None), |(fields, pod)| (fields, Some(pod.into())));
+    let fields = fields.strip_prefix(ALIAS_FORMAT)?.strip_prefix(' ')?;
+    let field = |key| {
+        fields
+            .split(' ')
+            .filter_map(|field| field.split_once('='))
+            .find(|(name, _)| *name == key)
+            .map(|(_, value)| value)
+    };
+    let id = AttachmentId::new(field("net")?, field("id")?, field("if")?);
+    let wiring = Wiring {
+        link: field("link")?.into(),
+        rank: field("rank")?.parse().ok()?,
+        ..Wiring::default()
+    };
+    Some(Attachment { wiring: Some(wiring), ..Attachment::new(id, pod, since) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn marked(id: AttachmentId, pod: &str) -> (Attachment, String) {
+        let wiring = Wiring { link: id.link_name(), rank: u16::MAX, ..Wiring::default() };
+        let attachment = Attachment {
+            wiring: Some(wiring.clone()),
+            ..Attachment::new(id, Some(pod.into()), Moment(1))
+        };
+        let alias = alias(&attachment, &wiring);
+        (attachment, alias)
+    }
+
+    #[test]
+    fn a_pods_link_has_the_name_that_calico_computes() {
+        assert_eq!(pod_link_name("default", "nginx"), "azvc440f455693");
+    }
+
+    #[test]
+    fn an_alias_gives_back_its_attachment() {
+        let (attachment, alias) =
+            marked(AttachmentId::new("azure", "c0ffee", "a=b"), "shop/web id=x pod=y");
+        assert_eq!(attachment_in(&alias, Moment(1)), Some(attachment));
+        assert_eq!(attachment_in("somebody else's alias", Moment(1)), None);
+    }
+
+    #[test]
+    fn the_longest_names_fit_and_stay_distinct() {
+        let id = |last| {
+            AttachmentId::new(
+                &"n".repeat(300),
+                &format!("{}{last}", "c".repeat(300)),
+                "fifteen-bytes-x",
+            )
+        };
+        let (attachment, alias) = marked(id(1), &"é".repeat(300));
+        assert!(alias.len() <= LONGEST_ALIAS);
+        let read = attachment_in(&alias, Moment(1)).unwrap();
+        assert_eq!((&read.id, read.wiring), (&attachment.id, attachment.wiring));
+        assert_ne!(read.id, id(2));
+    }
+}

@@ -1,0 +1,186 @@
+//! The ledger's file. It is replaced by rename, so reading needs no lock.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+};
+
+use serde::Deserialize;
+
+use crate::{Error, Guard, Ledger, Locks, ledger::FORMAT};
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error("is missing")]
+    Missing,
+    #[error("is damaged ({0})")]
+    Damaged(String),
+    #[error("is from another boot")]
+    OtherBoot,
+    #[error("has format {0}, which this release cannot read")]
+    UnknownFormat(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    dir: PathBuf,
+    boot_id: String,
+    pub locks: Locks,
+}
+
+/// The ledger under its lock. Changes are dropped unless committed. Hold one only for a decision:
+/// never across network or netlink work.
+pub struct Transaction<'a> {
+    store: &'a Store,
+    ledger: Ledger,
+    _guard: Guard,
+}
+
+impl Store {
+    pub const DIR: &str = "/run/azcni";
+
+    pub fn open(dir: impl Into<PathBuf>) -> Result<Self, Error> {
+        let dir = dir.into();
+        let boot_id =
+            fs::read_to_string(BOOT_ID).map_err(Error::io("read", BOOT_ID))?.trim().into();
+        Ok(Self { locks: Locks::new(dir.clone()), dir, boot_id })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.join("ledger.json")
+    }
+
+    pub fn read(&self) -> Result<Ledger, Error> {
+        match fs::read(self.path()) {
+            Ok(bytes) => Ok(decode(&bytes, &self.boot_id)?),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Unusable::Missing.into()),
+            Err(error) if error.kind() == ErrorKind::IsADirectory => {
+                Err(Unusable::Damaged(error.to_string()).into())
+            }
+            Err(error) => Err(Error::io("read", self.path())(error)),
+        }
+    }
+
+    pub fn begin(&self) -> Result<Transaction<'_>, Error> {
+        let guard = self.locks.ledger()?;
+        Ok(Transaction { store: self, ledger: self.read()?, _guard: guard })
+    }
+
+    /// As [`Self::begin`], but an unusable ledger is set aside for an empty one. The caller must
+    /// fill that from the kernel before it commits.
+    pub fn begin_rebuild(&self) -> Result<Transaction<'_>, Error> {
+        let guard = self.locks.ledger()?;
+        let ledger = match self.read() {
+            Err(Error::Unusable(why)) => {
+                if why != Unusable::Missing {
+                    fs::rename(self.path(), self.dir.join("ledger.json.aside"))
+                        .map_err(Error::io("set aside", self.path()))?;
+                }
+                Ledger::new(self.boot_id.clone())
+            }
+            other => other?,
+        };
+        Ok(Transaction { store: self, ledger, _guard: guard })
+    }
+}
+
+fn decode(bytes: &[u8], boot_id: &str) -> Result<Ledger, Unusable> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    match serde_json::from_slice::<Ledger>(bytes) {
+        Ok(ledger) if ledger.version != FORMAT => Err(Unusable::UnknownFormat(ledger.version)),
+        Ok(ledger) if ledger.boot_id != boot_id => Err(Unusable::OtherBoot),
+        Ok(ledger) => Ok(ledger),
+        Err(error) => Err(match serde_json::from_slice(bytes) {
+            Ok(Header { version }) if version != FORMAT => Unusable::UnknownFormat(version),
+            _ => Unusable::Damaged(error.to_string()),
+        }),
+    }
+}
+
+impl Transaction<'_> {
+    pub fn commit(self) -> Result<Ledger, Error> {
+        let staged = self.store.dir.join("ledger.json.new");
+        let written = serde_json::to_vec(&self.ledger)
+            .map_err(Into::into)
+            .and_then(|bytes| fs::write(&staged, bytes))
+            .and_then(|()| fs::rename(&staged, self.store.path()));
+        if written.is_err() {
+            // On a full disk, the half that fitted would take the room that the next try needs.
+            let _ = fs::remove_file(&staged);
+        }
+        written.map(|()| self.ledger).map_err(Error::io("write", self.store.path()))
+    }
+}
+
+impl Deref for Transaction<'_> {
+    type Target = Ledger;
+
+    fn deref(&self) -> &Ledger {
+        &self.ledger
+    }
+}
+
+impl DerefMut for Transaction<'_> {
+    fn deref_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_unusable_ledger_is_told_apart() {
+        let sound = serde_json::to_vec(&Ledger::new("this".into())).unwrap();
+        assert!(decode(&sound, "this").is_ok());
+        assert_eq!(decode(&sound, "next"), Err(Unusable::OtherBoot));
+        assert_eq!(decode(br#"{"version":2,"pool":7}"#, "this"), Err(Unusable::UnknownFormat(2)));
+        for damaged in
+            [&b""[..], &[0; 64], &sound[..sound.len() - 1], br#"{"version":1,"bootId":"this"}"#]
+        {
+            assert!(matches!(decode(damaged, "this"), Err(Unusable::Damaged(_))));
+        }
+    }
+
+    #[test]
+    fn a_rewrite_keeps_the_fields_of_a_later_release_at_every_level() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        let subnet = json!({"prefix": "10.0.0.0/24", "primaryAddress": "10.0.0.4", "addresses": [{"address": "10.0.0.5", "a": 1}], "b": 2});
+        let document = json!({
+            "version": 1, "bootId": store.boot_id, "c": 3,
+            "pool": {"source": "wireserver", "askedAt": 1, "d": 4,
+                     "nics": [{"mac": "02:00:00:00:00:01", "primary": true, "subnets": [subnet], "e": 5}]},
+            "attachments": [{"network": "azure", "container": "c", "ifname": "eth0", "addresses": ["10.0.0.5/24"],
+                             "since": 1, "wiring": {"link": "azv1", "f": 6}, "g": 7}],
+            "networks": {"azure": {"mode": "transparent", "h": 8}},
+        });
+        fs::write(store.path(), document.to_string()).unwrap();
+
+        let mut ledger = store.begin().unwrap();
+        let nic = &ledger.pool.nics[0];
+        let subnet = azcni_ipam::Subnet::new(
+            nic.subnets[0].prefix,
+            nic.primary_address(),
+            [[10, 0, 0, 5].into()],
+        );
+        let rediscovered = vec![azcni_ipam::Nic::new(nic.mac, true, vec![subnet])];
+        ledger.pool.absorb("wireserver", rediscovered, azcni_ipam::Moment(1));
+        ledger.commit().unwrap();
+
+        assert_eq!(
+            serde_json::from_slice::<Value>(&fs::read(store.path()).unwrap()).unwrap(),
+            document
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! CHECK: the plan against the kernel.
+
+use azcni_datapath::{Link, Object, Sandbox};
+use azcni_ipam::Refusal;
+use azcni_ledger::{Attachment, AttachmentId, Subject, Wiring};
+use ipnetwork::IpNetwork;
+
+use crate::{Error, Node, lease::ipv4_set, plan};
+
+/// What the whole chain of plugins reported for the interface, where the runtime says.
+pub struct Expected {
+    pub addresses: Vec<IpNetwork>,
+    pub destinations: Vec<IpNetwork>,
+}
+
+impl Node {
+    /// `sandbox` is `None` under the IPAM names, where the link is another plugin's to check.
+    pub fn compare(
+        &self,
+        id: &AttachmentId,
+        sandbox: Option<&Sandbox>,
+        expected: Option<&Expected>,
+    ) -> Result<Attachment, Error> {
+        let ledger = self.ledger()?;
+        let known = ledger.find(id).ok_or_else(|| Error::Unknown(id.clone()))?;
+        let on_host = ipv4_set(&self.host.ipv4_addresses()?);
+        let mut differences: Vec<_> = known
+            .ipv4()
+            .filter(|address| on_host.contains(address))
+            .map(|address| Refusal::OnHost(address).to_string())
+            .collect();
+        if let Some(expected) = expected {
+            let unreported = known.ips().filter(|&address| {
+                !expected.addresses.iter().any(|network| network.ip() == address)
+            });
+            differences.extend(unreported.map(|address| {
+                format!("its address is {address}, which prevResult does not list")
+            }));
+        }
+        if let (Some(wiring), Some(sandbox)) = (&known.wiring, sandbox) {
+            differences.extend(self.missing(known, wiring, sandbox, expected)?);
+        }
+        if differences.is_empty() {
+            Ok(known.clone())
+        } else {
+            Err(Error::Differs { id: id.clone(), differences })
+        }
+    }
+
+    fn missing(
+        &self,
+        known: &Attachment,
+        wiring: &Wiring,
+        sandbox: &Sandbox,
+        expected: Option<&Expected>,
+    ) -> Result<Vec<String>, Error> {
+        let _name = self.store.locks.work(Subject::LinkName(&wiring.link))?;
+        let Some(host_link) = self.locate(known, wiring)? else {
+            return Ok(vec![format!("its host link {} is gone", wiring.link)]);
+        };
+        let ifname = &known.id.ifname;
+        let Some(pod_link) = self.pod_end(&host_link, sandbox, ifname)? else {
+            return Ok(vec![format!(
+                "the pod has no interface {ifname} that leads to {}",
+                host_link.name
+            )]);
+        };
+        let mut plan = plan::attachment(known, wiring, &host_link);
+        plan.pod
+            .retain(|object| !changed_by_later_plugin(object, known, wiring, &pod_link, expected));
+
+        let mut missing = Vec::new();
+        let sides = [
+            ("the node", &self.host, plan::node(None)),
+            (&host_link.name, &self.host, plan.host),
+            ("the pod", sandbox, plan.pod),
+        ];
+        for (side, namespace, objects) in sides {
+            for object in objects {
+                if !namespace.has(&object)? {
+                    missing.push(format!("{side} lacks {object}"));
+                }
+            }
+        }
+        Ok(missing)
+    }
+}
+
+fn changed_by_later_plugin(
+    object: &Object,
+    known: &Attachment,
+    wiring: &Wiring,
+    pod_link: &Link,
+    expected: Option<&Expected>,
+) -> bool {
+    match object {
+        // The kernel drops even permanent entries when a link's MAC changes.
+        Object::Neighbour { .. } => {
+            pod_link.mac != Some(wiring.mac.unwrap_or_else(|| known.id.pod_mac()).0)
+        }
+        // A plugin that removes a route takes it out of the result too.
+        Object::Route(route) if route.gateway.is_some() && route.table.is_none() => {
+            expected.is_some_and(|expected| !expected.destinations.contains(&route.destination))
+        }
+        _ => false,
+    }
+}

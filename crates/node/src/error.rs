@@ -1,0 +1,48 @@
+use std::net::IpAddr;
+
+use azcni_ipam::{Mac, Refusal};
+use azcni_ledger::{AddressTaken, AttachmentId};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] azcni_config::Error),
+    #[error(transparent)]
+    Ledger(#[from] azcni_ledger::Error),
+    #[error(transparent)]
+    Kernel(#[from] azcni_datapath::Error),
+    #[error("this node has no pool of addresses yet: {0}")]
+    NoPool(String),
+    #[error("{refusal}{}", .stale_because.as_ref().map(|cause| format!(". The list may be out of date: {cause}")).unwrap_or_default())]
+    Refused { refusal: Refusal, stale_because: Option<String> },
+    #[error("every free address is still being given up by its last pod; try again")]
+    AddressesBusy,
+    #[error("{0}; wait for that pod to go, and check that no two IPAM ranges overlap")]
+    Taken(#[from] AddressTaken),
+    #[error(
+        "no link on this node has the NIC's MAC {0}; check that the NIC is attached, and that the pool's source describes this VM"
+    )]
+    NoUplink(Mac),
+    #[error(
+        "the pod already has an interface {0}; choose another CNI_IFNAME, or remove that interface first"
+    )]
+    InterfaceTaken(String),
+    #[error(
+        "attachment {0} is live already, with another namespace or address; send its DEL first, or use another CNI_CONTAINERID"
+    )]
+    AttachedOtherwise(AttachmentId),
+    #[error("attachment {0} is unknown on this node; send ADD first, or recreate the pod")]
+    Unknown(AttachmentId),
+    #[error("attachment {id} is not as ADD left it: {}; recreate the pod, and find what else changes this node's network", .differences.join("; "))]
+    Differs { id: AttachmentId, differences: Vec<String> },
+    #[error("the delegated IPAM gave {0}, and IPv6 is not supported yet; give it IPv4 ranges only")]
+    Ipv6(IpAddr),
+    #[error("the delegated IPAM gave no address; check the ipam block")]
+    NoAddressGiven,
+}
+
+impl Error {
+    pub(crate) fn is_unusable_ledger(&self) -> bool {
+        matches!(self, Self::Ledger(azcni_ledger::Error::Unusable(_)))
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds an attachment's host link, and settles which link has a pod's name.
+//!
+//! The name comes from the pod, so two sandboxes of one pod want the same one. The newcomer gets
+//! it, because that is where a policy engine looks, and a survivor gets it back. Links are
+//! therefore known by their marks and never by their name alone.
+
+use azcni_datapath::{Link, LinkKind, Sandbox, Veth};
+use azcni_ipam::Moment;
+use azcni_ledger::{Attachment, AttachmentId, Wiring, marks};
+
+use crate::{Error, Node};
+
+pub(crate) fn owner(link: &Link) -> Option<AttachmentId> {
+    marks::attachment_in(&link.alias, Moment::default()).map(|attachment| attachment.id)
+}
+
+/// Made by an ADD that has not marked it yet. Under the name's lock, that ADD was killed.
+pub(crate) fn is_unmarked(link: &Link) -> bool {
+    link.group == marks::GROUP
+        && owner(link).is_none()
+        && !link.altnames.iter().any(|name| marks::address_in(name).is_some())
+}
+
+impl Node {
+    /// A few look-ups and no list, so the cost does not grow with the node.
+    pub(crate) fn locate(
+        &self,
+        attachment: &Attachment,
+        wiring: &Wiring,
+    ) -> Result<Option<Link>, Error> {
+        for altname in attachment.ips().map(marks::altname) {
+            // The altname is proof enough where somebody has overwritten the alias.
+            let link = self.host.link_named(&altname)?;
+            if let Some(link) = link.filter(|link| owner(link).is_none_or(|id| id == attachment.id))
+            {
+                return Ok(Some(link));
+            }
+        }
+        self.locate_by_alias(&attachment.id, &wiring.link)
+    }
+
+    pub(crate) fn locate_by_alias(
+        &self,
+        id: &AttachmentId,
+        pod_name: &str,
+    ) -> Result<Option<Link>, Error> {
+        for name in [pod_name, &id.link_name()] {
+            if let Some(link) =
+                self.host.link_named(name)?.filter(|link| owner(link).as_ref() == Some(id))
+            {
+                return Ok(Some(link));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Call with the name's lock held.
+    pub(crate) fn create_link(&self, veth: &Veth, sandbox: &Sandbox) -> Result<Link, Error> {
+        match self.host.create_veth(veth, sandbox) {
+            Err(error) if error.is_conflict() => {
+                match self.host.link_named(veth.host_name)? {
+                    Some(holder) if is_unmarked(&holder) => self.host.delete_link(&holder)?,
+                    Some(holder) if holder.kind == LinkKind::Veth => {
+                        let other_plugins =
+                            || marks::link_name(&format!("{}#{}", holder.name, holder.index));
+                        self.host.rename_link(
+                            &holder,
+                            &owner(&holder).map_or_else(other_plugins, |id| id.link_name()),
+                        )?;
+                    }
+                    _ => {}
+                }
+                Ok(self.host.create_veth(veth, sandbox)?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Clears away a killed ADD's link of this name, and if the name is then free, gives it to the
+    /// newest of `others` that wants it. Call with the name's lock held.
+    pub(crate) fn pass_on_name(&self, name: &str, others: &[Attachment]) -> Result<(), Error> {
+        match self.host.link_named(name)? {
+            Some(holder) if is_unmarked(&holder) => self.host.delete_link(&holder)?,
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        for other in others.iter().rev() {
+            if let Some(wiring) = other.wiring.as_ref().filter(|wiring| wiring.link == name)
+                && let Some(link) = self.locate(other, wiring)?.filter(|link| !link.peer_is_going())
+            {
+                return Ok(self.host.rename_link(&link, name)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The pod's end of `host_link`, if that is the interface `ifname` of this sandbox.
+    pub(crate) fn pod_end(
+        &self,
+        host_link: &Link,
+        sandbox: &Sandbox,
+        ifname: &str,
+    ) -> Result<Option<Link>, Error> {
+        let pairs =
+            |link: &Link| link.peer == Some(host_link.index) && host_link.peer == Some(link.index);
+        Ok(sandbox.link_named(ifname)?.filter(pairs))
+    }
+}

@@ -1,0 +1,80 @@
+//! Keeps the pool current while no agent does.
+
+use std::time::Duration;
+
+use azcni_config::{PoolSettings, PoolSource};
+use azcni_discovery::Source;
+use azcni_ipam::{Moment, Need};
+use azcni_ledger::now;
+
+use crate::{Error, Node};
+
+/// How long a pod waits for the source when there is no pool, and when there is one to go on with.
+const PATIENCE_WITHOUT_POOL: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Lets the call that is asking run out of its own patience first, and say why.
+const GRACE: Duration = Duration::from_millis(250);
+
+pub(crate) fn source(settings: &PoolSettings) -> Source {
+    match &settings.source {
+        PoolSource::Wireserver(url) => Source::Wireserver(url.to_string()),
+        PoolSource::File(path) => Source::File(path.clone()),
+    }
+}
+
+impl Node {
+    /// Fails only if it is known that ADD would for want of a pool. A full pool is no failure:
+    /// containerd would mark the whole node NotReady.
+    pub fn ensure_pool(&self, settings: &PoolSettings) -> Result<(), Error> {
+        let (source, pool) = (source(settings), self.ledger()?.pool);
+        if pool.source == source.name() {
+            return Ok(());
+        }
+        self.refresh(&source, Need::Missing, pool.asked_at)
+    }
+
+    /// Gets a view newer than the one asked for at `seen`. Fails only for [`Need::Missing`], since
+    /// otherwise the pool in hand serves. Call it with no lock held but the attachment's.
+    pub(crate) fn refresh(&self, source: &Source, need: Need, seen: Moment) -> Result<(), Error> {
+        if self.store.locks.agent_is_running() {
+            return Ok(());
+        }
+        let started = now();
+        let (patience, queue) = match need {
+            Need::Missing => (PATIENCE_WITHOUT_POOL, PATIENCE_WITHOUT_POOL + GRACE),
+            Need::Short => (PATIENCE, PATIENCE + GRACE),
+            Need::Stale => (PATIENCE, Duration::ZERO),
+        };
+        let _turn = match self.store.locks.discovery(queue) {
+            Ok(guard) => Some(guard),
+            // The holder is stuck, and without a pool there is nothing to do but ask beside it.
+            Err(azcni_ledger::Error::Busy { .. }) if need == Need::Missing => None,
+            Err(azcni_ledger::Error::Busy { .. }) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
+        let pool = self.ledger()?.pool;
+        if pool.source == source.name() && pool.asked_at > seen {
+            return Ok(());
+        }
+        let outcome = match pool.failure.filter(|failure| failure.at >= started) {
+            Some(failure) => Err(failure.cause),
+            None => self.discover(source, patience)?,
+        };
+        match outcome {
+            Err(cause) if need == Need::Missing => Err(Error::NoPool(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    fn discover(&self, source: &Source, patience: Duration) -> Result<Result<(), String>, Error> {
+        let asked_at = now();
+        let answer = source.discover(patience).map_err(|error| error.to_string());
+        let mut ledger = self.transaction()?;
+        let outcome = answer.map(|nics| ledger.pool.absorb(&source.name(), nics, asked_at));
+        if let Err(cause) = &outcome {
+            ledger.pool.note_failure(cause.clone(), now());
+        }
+        ledger.commit()?;
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,146 @@
+//! One JSON line per call, in a file, because runtimes drop a successful plugin's standard error.
+//! Nothing here can fail a call.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+    time::Duration,
+};
+
+use azcni_cni::Error;
+use azcni_config::LogLevel;
+use nix::libc;
+use tracing::Level;
+
+use crate::{Served, invocation::Invocation};
+
+const FILE: &str = "/var/log/azcni/azcni.log";
+const LARGEST: u64 = 5 << 20;
+
+pub fn start(level: LogLevel) {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    let lines = tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_target(false)
+        .with_current_span(false)
+        .with_span_list(false);
+    let _ =
+        lines.with_max_level(level).log_internal_errors(false).with_writer(|| LogFile).try_init();
+}
+
+pub fn call(invocation: &Invocation, outcome: &Result<Served, Error>, duration: Duration) {
+    let call = &invocation.call;
+    let (verb, container, ifname) = (&*call.command, &*call.container, &*call.ifname);
+    let pod =
+        call.args.pod().map(|(namespace, name)| format!("{namespace}/{name}")).unwrap_or_default();
+    let network = invocation
+        .request
+        .as_ref()
+        .ok()
+        .and_then(|request| request.at(&["name"])?.as_str())
+        .unwrap_or_default();
+    let network = network.get(..network.floor_char_boundary(255)).unwrap_or_default();
+    let duration_ms = duration.as_micros() as f64 / 1000.0;
+    match outcome {
+        Ok(served) => {
+            let address = served
+                .addresses
+                .iter()
+                .map(|address| address.ip().to_string())
+                .collect::<Vec<_>>()
+                .join(",");
+            tracing::info!(
+                verb,
+                pod,
+                address,
+                outcome = "ok",
+                duration_ms,
+                network,
+                container,
+                ifname
+            );
+        }
+        Err(Error { code, msg, .. }) => {
+            tracing::error!(
+                verb,
+                pod,
+                address = "",
+                outcome = "error",
+                duration_ms,
+                network,
+                container,
+                ifname,
+                code = code.0,
+                error = msg
+            );
+        }
+    }
+}
+
+/// Each line is one append, so the lines of overlapping calls do not mix.
+struct LogFile;
+
+impl Write for LogFile {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        append(Path::new(FILE), line, LARGEST).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn append(path: &Path, line: &[u8], largest: u64) -> io::Result<()> {
+    let mut file = open(path)?;
+    let metadata = file.metadata()?;
+    // Of the calls that find the file full, only one may move it, or the next would move its
+    // nearly empty successor over it.
+    if metadata.len() + line.len() as u64 > largest && file.try_lock().is_ok() {
+        if path.metadata().is_ok_and(|now| now.ino() == metadata.ino()) {
+            fs::rename(path, path.with_added_extension("1"))?;
+        }
+        file = open(path)?;
+    }
+    file.write_all(line)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let open = || {
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o640)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+    };
+    match (open(), path.parent()) {
+        (Err(error), Some(dir)) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(dir).and_then(|()| open())
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_log_replaces_the_one_before_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("new/azcni.log");
+        for line in ["1\n", "2\n", "3\n", "4\n", "5\n"] {
+            append(&path, line.as_bytes(), 4).unwrap();
+        }
+        assert_eq!(fs::read_to_string(&path).unwrap(), "5\n");
+        assert_eq!(fs::read_to_string(dir.path().join("new/azcni.log.1")).unwrap(), "3\n4\n");
+    }
+}

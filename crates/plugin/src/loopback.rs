@@ -1,0 +1,69 @@
+//! The verbs of `loopback`, which containerd runs for every pod though no conflist names it.
+
+use azcni_cni::{AddResult, Error, Interface, IpConfig, Verb};
+use azcni_datapath::{Namespace, Object, Sandbox};
+
+use crate::{
+    Served,
+    codes::{Coded, DIFFERS},
+    invocation::Invocation,
+};
+
+/// The index of `lo` in every namespace.
+const LO: u32 = 1;
+
+pub fn serve(verb: Verb, invocation: &Invocation) -> Result<Served, Error> {
+    match verb {
+        Verb::Add => add(invocation),
+        Verb::Check => check(invocation),
+        // `lo` goes with its namespace, and nothing is recorded.
+        Verb::Del => Ok(Served::default()),
+        Verb::Gc | Verb::Status | Verb::Version => {
+            invocation.request_for(verb).map(|_| Served::default())
+        }
+    }
+}
+
+fn sandbox(invocation: &Invocation) -> Result<Sandbox, Error> {
+    invocation.call.valid_target()?;
+    Namespace::current().and_then(|host| host.sandbox(&invocation.call.netns)).coded()
+}
+
+fn add(invocation: &Invocation) -> Result<Served, Error> {
+    let (request, version) = invocation.request_for(Verb::Add)?;
+    let previous = request.previous_result()?;
+    let sandbox = sandbox(invocation)?;
+    sandbox.ensure(&Object::Up { link: LO }).coded()?;
+    // In a chain, `lo` is left out: later plugins would take its address for the pod's.
+    let result = match previous {
+        Some(previous) => previous,
+        None => describe(&sandbox, invocation).coded()?,
+    };
+    Ok(Served { reply: Some(result.to_json(version)), ..Served::default() })
+}
+
+fn describe(
+    sandbox: &Sandbox,
+    invocation: &Invocation,
+) -> Result<AddResult, azcni_datapath::Error> {
+    let addresses = [sandbox.ipv4_addresses()?, sandbox.ipv6_addresses()?].concat();
+    let on_lo = addresses.iter().filter(|address| address.link == LO);
+    let lo = Interface {
+        name: "lo".into(),
+        mac: Some("00:00:00:00:00:00".into()),
+        sandbox: Some(invocation.call.netns.to_string_lossy().into_owned()),
+        ..Interface::default()
+    };
+    let ips = on_lo
+        .map(|address| IpConfig { address: address.network, gateway: None, interface: Some(0) })
+        .collect();
+    Ok(AddResult { interfaces: vec![lo], ips, ..AddResult::default() })
+}
+
+fn check(invocation: &Invocation) -> Result<Served, Error> {
+    invocation.request_for(Verb::Check)?;
+    if sandbox(invocation)?.has(&Object::Up { link: LO }).coded()? {
+        return Ok(Served::default());
+    }
+    Err(Error::new(DIFFERS, "the pod's lo is down; bring it up, or recreate the pod"))
+}

@@ -1,0 +1,186 @@
+//! The verbs of `azcni` and `azure-vnet`, which give a pod its link and its address.
+
+use azcni_cni::{AddResult, Delegate, Dns, Error, Interface, IpConfig, Request, Route, Verb};
+use azcni_config::{Ipam, Mode, Network, delegate_name};
+use azcni_datapath::Sandbox;
+use azcni_ipam::Mac;
+use azcni_ledger::Subject;
+use azcni_node::{Attached, Claimant, Node, Prior, Supply, plan};
+
+use crate::{
+    Served,
+    codes::Coded,
+    invocation::{Invocation, Role, collect, expected},
+    ipam,
+};
+
+pub fn serve(verb: Verb, invocation: &Invocation) -> Result<Served, Error> {
+    match verb {
+        Verb::Add => add(invocation),
+        Verb::Del => del(invocation),
+        Verb::Check => check(invocation),
+        Verb::Gc => gc(invocation),
+        Verb::Status | Verb::Version => status(invocation),
+    }
+}
+
+fn network(invocation: &Invocation, request: &Request) -> Result<Network, Error> {
+    let default_mode =
+        if invocation.role == Role::V1Network { Mode::Tunnel } else { Mode::Transparent };
+    Ok(Network::parse(request.document(), default_mode, &invocation.endpoints)?)
+}
+
+fn delegate(invocation: &Invocation, request: &Request) -> Result<Option<Delegate>, Error> {
+    delegate_name(request.document())?
+        .map(|name| Delegate::find(name, &invocation.call.path))
+        .transpose()
+}
+
+fn forward(verb: Verb, invocation: &Invocation, request: &Request) -> Result<(), Error> {
+    delegate(invocation, request)?.map_or(Ok(()), |delegate| delegate.forward(verb, request))
+}
+
+fn add(invocation: &Invocation) -> Result<Served, Error> {
+    let (request, version) = invocation.request_for(Verb::Add)?;
+    let claimant = Claimant { mac: wanted_mac(request)?, ..invocation.claimant(request)? };
+    let network = network(invocation, request)?;
+    let mut result = request.previous_result()?.unwrap_or_default();
+    let node = Node::open().coded()?;
+    let sandbox = node.sandbox(&invocation.call.netns).coded()?;
+
+    let (attached, dns) = match &network.ipam {
+        Ipam::Pool(settings) => {
+            let settings = invocation.with_wanted_address(request, settings)?;
+            let _turn = node.take_turn(Subject::Attachment(&claimant.id)).coded()?;
+            match node.resume(&claimant, &sandbox, settings.address).coded()? {
+                Prior::Live(attached) => (*attached, Dns::default()),
+                _ => (
+                    node.attach(&claimant, &sandbox, &network, &Supply::Pool(&settings)).coded()?,
+                    Dns::default(),
+                ),
+            }
+        }
+        Ipam::Delegate(name) => {
+            let delegate = Delegate::find(name, &invocation.call.path)?;
+            add_delegated(&node, &claimant, &sandbox, &network, &delegate, request)?
+        }
+    };
+    result.extend(describe(&attached, invocation, network.dns.or(dns)));
+    Ok(Served { reply: Some(result.to_json(version)), addresses: attached.addresses })
+}
+
+fn add_delegated(
+    node: &Node,
+    claimant: &Claimant,
+    sandbox: &Sandbox,
+    network: &Network,
+    delegate: &Delegate,
+    request: &Request,
+) -> Result<(Attached, Dns), Error> {
+    let _turn = node.take_turn(Subject::Attachment(&claimant.id)).coded()?;
+    match node.resume(claimant, sandbox, None).coded()? {
+        // Asked again, a delegate would refuse, and the DEL that must follow would free a live address.
+        Prior::Live(attached) => return Ok((*attached, Dns::default())),
+        Prior::Dead => delegate.forward(Verb::Del, request)?,
+        Prior::Nothing => {}
+    }
+    let attach = |AddResult { ips, routes, dns, .. }| {
+        let addresses: Vec<_> = ips.iter().map(|ip| ip.address).collect();
+        let routes: Vec<_> = routes.iter().map(|route| route.dst).collect();
+        let supply = Supply::Delegated { addresses: &addresses, routes: &routes };
+        Ok((node.attach(claimant, sandbox, network, &supply).coded()?, dns))
+    };
+    delegate
+        .add(request)
+        .and_then(attach)
+        .inspect_err(|_| drop(delegate.forward(Verb::Del, request)))
+}
+
+fn wanted_mac(request: &Request) -> Result<Option<Mac>, Error> {
+    let parse = |text: &str| {
+        let mac = text.parse().ok().filter(|mac: &Mac| mac.is_unicast());
+        mac.ok_or_else(|| {
+            azcni_config::Error::invalid(
+                "runtimeConfig.mac",
+                text,
+                "give a unicast MAC, such as 02:00:00:00:00:01",
+            )
+        })
+    };
+    Ok(request.wanted_mac()?.map(parse).transpose()?)
+}
+
+/// `bandwidth` needs the host's end, and containerd an address that points at the pod's.
+fn describe(attached: &Attached, invocation: &Invocation, dns: Dns) -> AddResult {
+    let Attached { addresses, wiring, host_link, pod_mac, pod_mtu } = attached;
+    let end = |name: &str, mac: Mac, mtu, sandbox| Interface {
+        name: name.into(),
+        mac: Some(mac.to_string()),
+        mtu: Some(mtu),
+        sandbox,
+        ..Interface::default()
+    };
+    let sandbox = invocation.call.netns.to_string_lossy().into_owned();
+    let priority = (wiring.rank > 0).then_some(wiring.rank.into());
+    AddResult {
+        interfaces: vec![
+            end(&host_link.name, Mac(plan::HOST_MAC), host_link.mtu, None),
+            end(&invocation.call.ifname, *pod_mac, *pod_mtu, Some(sandbox)),
+        ],
+        ips: addresses
+            .iter()
+            .map(|&address| IpConfig { address, gateway: Some(plan::GATEWAY), interface: Some(1) })
+            .collect(),
+        routes: plan::destinations(wiring)
+            .map(|dst| Route { priority, ..Route::new(dst, Some(plan::GATEWAY)) })
+            .collect(),
+        dns,
+    }
+}
+
+fn del(invocation: &Invocation) -> Result<Served, Error> {
+    invocation.detach(
+        |id| Subject::Attachment(id),
+        |known| {
+            let Ok(request) = &invocation.request else {
+                return Ok(());
+            };
+            // A delegate that made ADD fail will fail again, and a DEL that keeps failing wedges the
+            // pod. So its error counts only where there is a sign that ADD went through.
+            let was_added = known.is_some() || request.at(&["prevResult"]).is_some();
+            match delegate_name(request.document()) {
+                Ok(Some(_)) => forward(Verb::Del, invocation, request)
+                    .or_else(|error| if was_added { Err(error) } else { Ok(()) }),
+                _ => Ok(()),
+            }
+        },
+    )
+}
+
+fn check(invocation: &Invocation) -> Result<Served, Error> {
+    let (request, _) = invocation.request_for(Verb::Check)?;
+    let Claimant { id, .. } = invocation.claimant(request)?;
+    network(invocation, request)?;
+    let expected = expected(request)?;
+    let node = Node::open().coded()?;
+    let sandbox = node.sandbox(&invocation.call.netns).coded()?;
+    let _turn = node.take_turn(Subject::Attachment(&id)).coded()?;
+    let known = node.compare(&id, Some(&sandbox), expected.as_ref()).coded()?;
+    forward(Verb::Check, invocation, request)?;
+    Ok(Served { reply: None, addresses: known.addresses })
+}
+
+fn gc(invocation: &Invocation) -> Result<Served, Error> {
+    let (request, _) = invocation.request_for(Verb::Gc)?;
+    // Links first: a delegate must not free an address that is still on one.
+    collect(request)?;
+    forward(Verb::Gc, invocation, request).map(|()| Served::default())
+}
+
+fn status(invocation: &Invocation) -> Result<Served, Error> {
+    let (request, _) = invocation.request_for(Verb::Status)?;
+    match network(invocation, request)?.ipam {
+        Ipam::Pool(settings) => ipam::status(&settings),
+        Ipam::Delegate(_) => forward(Verb::Status, invocation, request).map(|()| Served::default()),
+    }
+}
