@@ -63,9 +63,7 @@ impl Node {
             held.push(address);
             peers.push(host);
         }
-        let strays = links
-            .iter()
-            .filter(|l| serves_a_pod(l) && !peers.contains(l));
+        let strays = links.iter().filter(|l| serves_a_pod(l) && !peers.contains(l));
         faults.extend(strays.map(|link| format!("no live pod has the link {link}")));
         let strays = routes.iter().filter(|route| {
             let address = text(&route["dst"]).parse::<Ipv4Addr>();
@@ -75,9 +73,7 @@ impl Node {
         held.sort();
         let (leases, records) = (self.leases(), items(&self.ledger()["attachments"]).count());
         if leases != held || records != live.len() {
-            faults.push(format!(
-                "pods hold {held:?}; {records} records lease {leases:?}"
-            ));
+            faults.push(format!("pods hold {held:?}; {records} records lease {leases:?}"));
         }
         faults
     }

@@ -20,10 +20,7 @@ impl Cnitool {
             node.plugin(plugin["type"].as_str().unwrap());
         }
         node.write(&format!("{CONFLISTS}/azure.conflist"), conflist.to_string());
-        Self {
-            network: "azure".to_owned(),
-            capabilities: json!({}),
-        }
+        Self { network: "azure".to_owned(), capabilities: json!({}) }
     }
 
     /// Offers these values to the plugins that declare the matching capability.

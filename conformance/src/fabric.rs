@@ -76,8 +76,7 @@ impl Fabric {
         });
         self.0.ip(&gone.chain(added).collect::<String>());
         let filters: String = after.nics().map(filter).collect();
-        self.0
-            .feed("nft -f -", &format!("flush ruleset\n{filters}"));
+        self.0.feed("nft -f -", &format!("flush ruleset\n{filters}"));
     }
 }
 
@@ -87,9 +86,7 @@ fn port(nic: &Nic) -> String {
 
 /// Each address, with the port and the MAC that its packets go to.
 fn deliveries(vnet: &Vnet) -> BTreeSet<(Ipv4Addr, String, String)> {
-    vnet.nics()
-        .flat_map(|nic| nic.addresses().map(|ip| (ip, port(nic), nic.mac())))
-        .collect()
+    vnet.nics().flat_map(|nic| nic.addresses().map(|ip| (ip, port(nic), nic.mac()))).collect()
 }
 
 fn filter(nic: &Nic) -> String {

@@ -14,13 +14,8 @@ pub struct Lab {
 
 impl Lab {
     pub(crate) fn new() -> Self {
-        let cloud = Cloud {
-            vnet: Mutex::default(),
-            fabric: Fabric::new(),
-        };
-        Self {
-            cloud: Arc::new(cloud),
-        }
+        let cloud = Cloud { vnet: Mutex::default(), fabric: Fabric::new() };
+        Self { cloud: Arc::new(cloud) }
     }
 
     /// Boots a VM whose one NIC has this many secondary addresses.
@@ -53,10 +48,7 @@ impl Cloud {
     /// Adds a VM that has no NIC yet, and returns its place in the model.
     pub(crate) fn add_vm(&self) -> usize {
         let vms = &mut self.vnet.lock().unwrap().vms;
-        vms.push(Vm {
-            name: format!("node-{}", vms.len() + 1),
-            nics: Vec::new(),
-        });
+        vms.push(Vm { name: format!("node-{}", vms.len() + 1), nics: Vec::new() });
         vms.len() - 1
     }
 

@@ -12,13 +12,8 @@ use nix::mount::{MsFlags, mount};
 pub(crate) const BIN: &str = "/run/lab/bin";
 const PRODUCT: &str = "/run/lab/product";
 const MACHINE_ETC: &str = "/run/lab/etc";
-pub(crate) const NAMES: [&str; 5] = [
-    "azcni",
-    "azcni-ipam",
-    "azure-vnet",
-    "azure-vnet-ipam",
-    "loopback",
-];
+pub(crate) const NAMES: [&str; 5] =
+    ["azcni", "azcni-ipam", "azure-vnet", "azure-vnet-ipam", "loopback"];
 
 /// Where the binaries under test are.
 pub(crate) fn product_directory() -> PathBuf {

@@ -49,17 +49,12 @@ impl Pod {
 
     /// Another interface of the same sandbox.
     pub fn interface(&self, ifname: &str) -> Self {
-        Self {
-            ifname: ifname.to_owned(),
-            ..self.clone()
-        }
+        Self { ifname: ifname.to_owned(), ..self.clone() }
     }
 
     /// `CNI_ARGS` as containerd and CRI-O send it.
     pub fn args(&self) -> String {
-        let Self {
-            name, container, ..
-        } = self;
+        let Self { name, container, .. } = self;
         format!(
             "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name};\
              K8S_POD_INFRA_CONTAINER_ID={container};K8S_POD_UID=uid-of-{name}"

@@ -92,9 +92,8 @@ impl Wireserver {
     fn listen(&self) -> Runtime {
         let listener = self.vm.enter(|| TcpListener::bind(LISTEN)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        let routes = Router::new()
-            .route("/machine/plugins", get(answer))
-            .with_state(self.shared.clone());
+        let routes =
+            Router::new().route("/machine/plugins", get(answer)).with_state(self.shared.clone());
         let mut builder = runtime::Builder::new_multi_thread();
         let server = builder.worker_threads(1).enable_all().build().unwrap();
         server.spawn(async {

@@ -15,11 +15,7 @@ impl Scene {
         let node = lab.node(2);
         let (bystander, pod) = (node.pod("bystander"), node.pod("web"));
         bystander.add();
-        Self {
-            node,
-            bystander,
-            pod,
-        }
+        Self { node, bystander, pod }
     }
 
     fn add(&self) -> Call {
@@ -50,11 +46,7 @@ fn input_that_does_not_decode_is_refused() {
     sealed(|lab| {
         let scene = Scene::new(lab);
         let good = config().to_string();
-        let nested = format!(
-            r#"{{"name":"azure","x":{}{}}}"#,
-            "[".repeat(9999),
-            "]".repeat(9999)
-        );
+        let nested = format!(r#"{{"name":"azure","x":{}{}}}"#, "[".repeat(9999), "]".repeat(9999));
         for stdin in [
             Vec::new(),
             b" \n".to_vec(),
@@ -76,9 +68,7 @@ fn the_limit_on_input_is_one_mebibyte() {
         let scene = Scene::new(lab);
         let padded = |length| {
             let bare = config_with(json!({"padding": ""})).to_string().len();
-            scene
-                .add()
-                .with(json!({"padding": "x".repeat(length - bare)}))
+            scene.add().with(json!({"padding": "x".repeat(length - bare)}))
         };
         scene.refuses_but_deletes(padded((1 << 20) + 1), 6, &["MiB"]);
         scene.refuses_but_deletes(padded(8 << 20), 6, &["MiB"]);
@@ -104,16 +94,22 @@ fn a_bad_variable_is_named() {
         for (name, values) in [
             ("CNI_COMMAND", &["LAUNCH", "add"][..]),
             ("CNI_CONTAINERID", &["../up", "-dash", "two words", "naïve"]),
-            (
-                "CNI_IFNAME",
-                &["sixteen-letters!", ".", "..", "a/b", "a:b", "a b"],
-            ),
-            ("CNI_ARGS", &["no-equals-sign", "IP=not-an-address"]),
+            ("CNI_IFNAME", &["sixteen-letters!", ".", "..", "a/b", "a:b", "a b"]),
+            ("CNI_ARGS", &["IP=not-an-address"]),
         ] {
             for value in values {
                 scene.refuses(&scene.add().env(name, value), 4, &[name]);
             }
         }
+    });
+}
+
+#[test]
+fn arguments_that_are_not_pairs_are_refused() {
+    sealed(|lab| {
+        let scene = Scene::new(lab);
+        let add = scene.add().env("CNI_ARGS", "IgnoreUnknown=1;IP:10.0.0.6");
+        scene.refuses_but_deletes(add, 4, &["CNI_ARGS"]);
     });
 }
 
@@ -207,10 +203,7 @@ fn a_key_that_asks_for_something_unsupported_is_refused_by_name() {
             (json!({"blockMetadata": true}), ["blockMetadata", "true"]),
             (json!({"multiTenancy": true}), ["multiTenancy", "true"]),
             (json!({"ipv6Mode": "ipv6nat"}), ["ipv6Mode", "ipv6nat"]),
-            (
-                json!({"ipam": {"type": "azure-cns"}}),
-                ["type", "azure-cns"],
-            ),
+            (json!({"ipam": {"type": "azure-cns"}}), ["type", "azure-cns"]),
         ] {
             scene.refuses_keys(keys, 2, &words);
         }

@@ -12,7 +12,9 @@ fn portmap_opens_a_host_port_and_closes_it_again() {
     sealed(|lab| {
         let (node, peer) = (lab.node(1), lab.node(0));
         node.run("iptables --version");
-        let portmap = json!({"type": "portmap", "capabilities": {"portMappings": true}});
+        // With `snat`, portmap would masquerade every client in the pod's subnet, as the peer is.
+        let capabilities = json!({"portMappings": true});
+        let portmap = json!({"type": "portmap", "capabilities": capabilities, "snat": false});
         let mapping = json!({"hostPort": 30080, "containerPort": PORT, "protocol": "tcp"});
         let cnitool = Cnitool::chain(&node, "1.0.0", json!([{"type": "azcni"}, portmap]))
             .offering(json!({"portMappings": [mapping]}));

@@ -127,8 +127,6 @@ fn del_forgets_the_connections_of_the_address() {
         };
         assert_eq!(tracked(), [true, true]);
         gone.del();
-        eventually("only the other pod was tracked", || {
-            tracked() == [false, true]
-        });
+        eventually("only the other pod was tracked", || tracked() == [false, true]);
     });
 }

@@ -21,10 +21,7 @@ fn mas_and_file_ipam_read_the_interfaces_file_and_not_the_wireserver() {
         for environment in ["mas", "fileIpam"] {
             let node = lab.node(1);
             node.write(INTERFACES, interfaces_file(&node));
-            let (pod, keys) = (
-                node.pod("web"),
-                json!({"ipam": {"environment": environment}}),
-            );
+            let (pod, keys) = (node.pod("web"), json!({"ipam": {"environment": environment}}));
             assert!(node.pings(pod.call("ADD").with(keys).run().address()));
             assert_eq!(node.wireserver().requests(), 0);
             node.audit(&[&pod]);

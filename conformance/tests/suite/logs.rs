@@ -66,10 +66,7 @@ fn a_log_that_cannot_be_written_fails_no_call_and_spoils_no_error() {
         for obstacle in [
             &["touch /var/log/azcni"][..],
             &["mount -t tmpfs -o ro tmpfs /var/log"],
-            &[
-                "mount -t tmpfs -o size=4k tmpfs /var/log",
-                "fallocate -l 4k /var/log/ballast",
-            ],
+            &["mount -t tmpfs -o size=4k tmpfs /var/log", "fallocate -l 4k /var/log/ballast"],
         ] {
             let node = lab.node(1);
             for command in obstacle {

@@ -97,7 +97,8 @@ fn a_lease_taken_through_ptp_is_reclaimed_only_once_its_sandbox_is_gone() {
         let add = |pod: &Pod| pod.call("ADD").with(ptp_over("azcni-ipam")).run();
         let address = add(&old).address();
 
-        add(&new).error(11, &[]);
+        let refused = add(&new);
+        assert!(refused.stdout.contains("no free address"), "{refused}");
         new.call("DEL").with(ptp_over("azcni-ipam")).run().silent();
         new.call("ADD").run().error(11, &[]);
         node.audit(&[&old]);

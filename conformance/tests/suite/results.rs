@@ -105,9 +105,7 @@ fn a_previous_result_is_passed_on_with_ours_after_it() {
 fn version_lists_every_version_under_every_name_and_validates_nothing() {
     sealed(|lab| {
         let node = lab.node(0);
-        let all = json!([
-            "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"
-        ]);
+        let all = json!(["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"]);
         for name in "azcni azcni-ipam azure-vnet azure-vnet-ipam loopback".split(' ') {
             let call = node.call("VERSION").plugin(name).env("CNI_NETNS", "dummy");
             let asked = call.clone().stdin(r#"{"cniVersion":"0.4.0"}"#).run();

@@ -69,10 +69,12 @@ fn a_pod_sends_everything_to_its_gateway_and_never_waits_for_arp() {
 
         pod.ip("neighbour flush all");
         assert!(pod.pings(peer.address()) && pod.pings(node.address()));
-        let only = json!({
+        let gateway = json!({
             "dst": "169.254.1.1", "dev": "eth0", "lladdr": HOST_MAC, "state": ["PERMANENT"],
         });
-        assert_eq!(pod.list("-4 neighbour show"), [only]);
+        assert_eq!(pod.list("-4 neighbour show nud permanent"), [gateway]);
+        let resolved = pod.list(&format!("neighbour show to {}", peer.address()));
+        assert!(resolved.is_empty(), "{resolved:?}");
     });
 }
 

@@ -108,7 +108,6 @@ fn nonsense_from_the_wireserver_leases_nothing() {
             (200, good.replace(&secondary, "10.0.0.999").into()),
             (200, good.replace(&secondary, "192.0.2.7").into()),
             (200, good.replace("/22", "/99").into()),
-            (200, good.replace(&nic.bare_mac(), "020000000001").into()),
             (200, "<Interfaces>".repeat(50_000).into()),
             (200, vec![b' '; 32 << 20]),
         ] {
@@ -119,6 +118,20 @@ fn nonsense_from_the_wireserver_leases_nothing() {
             node.audit(&[]);
             node.run("rm -rf /run/azcni");
         }
+    });
+}
+
+#[test]
+fn an_answer_about_another_vm_is_refused_and_does_not_stick() {
+    sealed(|lab| {
+        let (node, other) = (lab.node(1), lab.node(1));
+        let (pod, foreign) = (node.pod("web"), other.wireserver().document());
+        node.wireserver().set(Behaviour::Answering(200, foreign.into()));
+        pod.call("ADD").run().error(102, &[&other.nic().mac()]);
+        node.audit(&[]);
+        node.wireserver().set(Behaviour::Healthy);
+        pod.add();
+        node.audit(&[&pod]);
     });
 }
 

@@ -29,10 +29,9 @@ type Pair<T> = [T; 2];
 pub fn run(lab: &Lab, pods: usize) {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     println!("azcni beside ptp with host-local, on {cores} cores. A ratio under 1 favours azcni.");
-    for (pace, title) in [
-        (Pace::OneAfterAnother, "one after another"),
-        (Pace::AllAtOnce, "all at once"),
-    ] {
+    for (pace, title) in
+        [(Pace::OneAfterAnother, "one after another"), (Pace::AllAtOnce, "all at once")]
+    {
         let title = format!("{pods} pods, {title}");
         println!("\n{title:<30}{:>12}{:>12}{:>8}", "azcni", "ptp", "ratio");
         let timed = round(lab, pods, pace, "");
@@ -54,10 +53,8 @@ fn round(lab: &Lab, pods: usize, pace: Pace, wrapper: &str) -> [Pair<Vec<Reply>>
     let (ours, theirs) = (lab.node(pods), lab.node(0));
     let ipam = json!({"type": "host-local", "subnet": SUBNET, "routes": [{"dst": "0.0.0.0/0"}]});
     let ptp = json!({"cniVersion": "1.0.0", "type": "ptp", "ipam": ipam});
-    let contenders: Pair<(Vec<Pod>, Value)> = [
-        (ours.pods(pods), json!({"cniVersion": "1.0.0"})),
-        (theirs.pods(pods), ptp),
-    ];
+    let contenders: Pair<(Vec<Pod>, Value)> =
+        [(ours.pods(pods), json!({"cniVersion": "1.0.0"})), (theirs.pods(pods), ptp)];
     let replies = VERBS.map(|verb| {
         let calls = contenders.each_ref().map(|(pods, keys)| {
             let call = |pod: &Pod| pod.call(verb).with(keys.clone()).under(wrapper);
