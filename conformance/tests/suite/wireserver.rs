@@ -127,7 +127,7 @@ fn an_answer_about_another_vm_is_refused_and_does_not_stick() {
         let (node, other) = (lab.node(1), lab.node(1));
         let (pod, foreign) = (node.pod("web"), other.wireserver().document());
         node.wireserver().set(Behaviour::Answering(200, foreign.into()));
-        pod.call("ADD").run().error(102, &[&other.nic().mac()]);
+        pod.call("ADD").run().error(11, &[&other.nic().mac()]);
         node.audit(&[]);
         node.wireserver().set(Behaviour::Healthy);
         pod.add();

@@ -2,6 +2,8 @@
 
 use std::{env, ffi::OsString, fmt, path::PathBuf};
 
+use ipnetwork::IpNetwork;
+
 use crate::{Code, Error, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +118,7 @@ impl Call {
                 "CNI_IFNAME {ifname:?} is no interface name; use 1 to 15 bytes with no '/', ':', '%' or white space"
             )));
         }
+        self.args.check()?;
         Ok(target)
     }
 
@@ -163,6 +166,26 @@ pub fn is_interface_name(text: &str) -> bool {
 pub struct Args(pub String);
 
 impl Args {
+    /// A mistyped request for an address must not pass for no request.
+    fn check(&self) -> Result<(), Error> {
+        if let Some(item) =
+            self.0.split(';').find(|item| !item.trim().is_empty() && !item.contains('='))
+        {
+            return Err(invalid(format!(
+                "CNI_ARGS has {item:?}; write KEY=value pairs joined by ';'"
+            )));
+        }
+        match self
+            .get("IP")
+            .filter(|list| list.split(',').any(|text| text.parse::<IpNetwork>().is_err()))
+        {
+            Some(list) => Err(invalid(format!(
+                "CNI_ARGS has IP={list:?}; give an address, such as IP=10.0.0.5"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         let pairs = self.0.split(';').filter_map(|pair| pair.split_once('='));
         pairs

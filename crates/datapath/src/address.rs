@@ -70,7 +70,7 @@ impl Namespace {
                 network: IpNetwork::new(ip, header.prefix_len).ok()?,
             })
         };
-        Ok(self.dump(GetAddress(query))?.into_iter().filter_map(decode).collect())
+        Ok(self.route.dump(GetAddress(query))?.into_iter().filter_map(decode).collect())
     }
 
     /// Without the route to its subnet that the kernel would add.
@@ -83,14 +83,14 @@ impl Namespace {
             AddressAttribute::Address(network.ip()),
             AddressAttribute::Flags(AddressFlags::Noprefixroute),
         ];
-        self.change(NewAddress(message), NLM_F_CREATE | NLM_F_EXCL)
+        self.route.change(NewAddress(message), NLM_F_CREATE | NLM_F_EXCL)
     }
 
     pub(crate) fn add_neighbour(&self, link: u32, address: IpAddr, mac: [u8; 6]) -> io::Result<()> {
         let mut message = neighbour(link, address);
         message.header.state = NeighbourState::Permanent;
         message.attributes.push(NeighbourAttribute::LinkLayerAddress(mac.into()));
-        self.change(NewNeighbour(message), NLM_F_CREATE | NLM_F_REPLACE)
+        self.route.change(NewNeighbour(message), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     pub(crate) fn has_neighbour(
@@ -100,7 +100,7 @@ impl Namespace {
         mac: [u8; 6],
     ) -> io::Result<bool> {
         let reply = unless(
-            self.get(GetNeighbour(neighbour(link, address))),
+            self.route.get(GetNeighbour(neighbour(link, address))),
             &[Errno::ENOENT, Errno::ENODEV],
         )?;
         let Some(NewNeighbour(entry)) = reply else {

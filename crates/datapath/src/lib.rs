@@ -4,6 +4,8 @@
 //! kernel answers each request before `send` returns, so there is nothing to overlap.
 
 mod address;
+mod channel;
+mod conntrack;
 mod link;
 mod namespace;
 mod object;

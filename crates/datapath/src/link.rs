@@ -128,7 +128,7 @@ impl Namespace {
     }
 
     fn get_link(&self, query: LinkMessage) -> io::Result<Option<Link>> {
-        match unless(self.get(GetLink(query)), &[Errno::ENODEV])? {
+        match unless(self.route.get(GetLink(query)), &[Errno::ENODEV])? {
             Some(NewLink(link)) => Ok(Some(Link::decode(link))),
             Some(_) => Err(io::Error::other("the kernel's reply is not a link")),
             None => Ok(None),
@@ -138,6 +138,7 @@ impl Namespace {
     /// Costs time in proportion to the node's pods: keep it off the common path.
     pub fn links(&self) -> Result<Vec<Link>, Error> {
         let replies = self
+            .route
             .dump(GetLink(message(0, [without_statistics()])))
             .map_err(Error::during(|| "list links".into()))?;
         Ok(replies
@@ -178,14 +179,17 @@ impl Namespace {
         host.attributes.extend([LinkAttribute::Group(veth.group), LinkAttribute::LinkInfo(pair)]);
 
         let creating = || format!("create the veth pair {} and {}", veth.host_name, veth.pod_name);
-        self.change(NewLink(host), NLM_F_CREATE | NLM_F_EXCL).map_err(Error::during(creating))?;
+        self.route
+            .change(NewLink(host), NLM_F_CREATE | NLM_F_EXCL)
+            .map_err(Error::during(creating))?;
         self.link_named(veth.host_name)?
             .ok_or_else(|| Error::during(creating)(Errno::ENODEV.into()))
     }
 
     /// Takes the link's peer, addresses and routes with it. A link that is gone already is no error.
     pub fn delete_link(&self, link: &Link) -> Result<(), Error> {
-        let deleted = unless(self.change(DelLink(message(link.index, [])), 0), &[Errno::ENODEV]);
+        let deleted =
+            unless(self.route.change(DelLink(message(link.index, [])), 0), &[Errno::ENODEV]);
         deleted.map(drop).map_err(Error::during(|| format!("delete link {}", link.name)))
     }
 
@@ -214,7 +218,7 @@ impl Namespace {
     }
 
     pub(crate) fn set_attribute(&self, index: u32, attribute: LinkAttribute) -> io::Result<()> {
-        self.change(SetLink(message(index, [attribute])), 0)
+        self.route.change(SetLink(message(index, [attribute])), 0)
     }
 
     /// Sent with no final NUL, which the kernel would count towards the limit of 255 bytes.
@@ -223,11 +227,11 @@ impl Namespace {
     }
 
     pub(crate) fn set_state(&self, index: u32, up: bool) -> io::Result<()> {
-        self.change(SetLink(with_state(message(index, []), up)), 0)
+        self.route.change(SetLink(with_state(message(index, []), up)), 0)
     }
 
     pub(crate) fn add_altname(&self, index: u32, name: &str) -> io::Result<()> {
-        self.change(
+        self.route.change(
             NewLinkProp(message(
                 index,
                 [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])],

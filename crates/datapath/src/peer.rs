@@ -29,8 +29,10 @@ fn id_in(reply: RouteNetlinkMessage) -> Option<i32> {
 impl Namespace {
     /// The namespaces that have an id here, which includes all that share a veth with this one.
     pub fn peers(&self) -> Result<Vec<i32>, Error> {
-        let replies =
-            self.dump(GetNsId(message([]))).map_err(Error::during(|| "list namespaces".into()))?;
+        let replies = self
+            .route
+            .dump(GetNsId(message([])))
+            .map_err(Error::during(|| "list namespaces".into()))?;
         Ok(replies.into_iter().filter_map(id_in).collect())
     }
 
@@ -50,10 +52,10 @@ impl Namespace {
         let identify = || {
             for id in [proposed, -1] {
                 unless(
-                    self.change(NewNsId(message([which(), NsidAttribute::Id(id)])), 0),
+                    self.route.change(NewNsId(message([which(), NsidAttribute::Id(id)])), 0),
                     &[Errno::EEXIST],
                 )?;
-                if let Some(id) = id_in(self.get(GetNsId(message([which()])))?) {
+                if let Some(id) = id_in(self.route.get(GetNsId(message([which()])))?) {
                     return Ok(id);
                 }
             }

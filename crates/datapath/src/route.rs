@@ -97,7 +97,8 @@ impl Namespace {
         let mut query = RouteMessage::default();
         (query.header.address_family, query.header.kind) = (family, RouteType::Unicast);
         query.attributes.extend(link.map(RouteAttribute::Oif));
-        let replies = unless(self.dump(GetRoute(query)), &[Errno::ENODEV])?.unwrap_or_default();
+        let replies =
+            unless(self.route.dump(GetRoute(query)), &[Errno::ENODEV])?.unwrap_or_default();
         Ok(replies
             .into_iter()
             .filter_map(|reply| if let NewRoute(route) = reply { Some(route) } else { None })
@@ -121,7 +122,7 @@ impl Namespace {
         message
             .attributes
             .extend(route.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
-        self.change(NewRoute(message), NLM_F_CREATE | NLM_F_EXCL)
+        self.route.change(NewRoute(message), NLM_F_CREATE | NLM_F_EXCL)
     }
 
     pub(crate) fn has_route(&self, wanted: &Route) -> io::Result<bool> {
@@ -144,17 +145,18 @@ impl Namespace {
         routes.into_iter().try_for_each(|mut route| {
             // The other flags report a state, and are refused in a request.
             route.header.flags &= RouteFlags::Onlink;
-            unless(self.change(NewRoute(route), NLM_F_CREATE | NLM_F_EXCL), &[Errno::EEXIST])
+            unless(self.route.change(NewRoute(route), NLM_F_CREATE | NLM_F_EXCL), &[Errno::EEXIST])
                 .map(drop)
         })
     }
 
     pub(crate) fn add_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
-        self.change(NewRule(source_rule(source, table)), NLM_F_CREATE | NLM_F_EXCL)
+        self.route.change(NewRule(source_rule(source, table)), NLM_F_CREATE | NLM_F_EXCL)
     }
 
     pub(crate) fn delete_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
-        unless(self.change(DelRule(source_rule(source, table)), 0), &[Errno::ENOENT]).map(drop)
+        unless(self.route.change(DelRule(source_rule(source, table)), 0), &[Errno::ENOENT])
+            .map(drop)
     }
 
     pub(crate) fn has_source_rule(&self, source: IpAddr, table: u32) -> io::Result<bool> {
@@ -162,6 +164,6 @@ impl Namespace {
         query.header.family = family(source);
         let wanted = source_rule(source, table).attributes;
         let matches = |reply: &_| matches!(reply, NewRule(rule) if wanted.iter().all(|attribute| rule.attributes.contains(attribute)));
-        Ok(self.dump(GetRule(query))?.iter().any(matches))
+        Ok(self.route.dump(GetRule(query))?.iter().any(matches))
     }
 }

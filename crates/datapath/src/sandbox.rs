@@ -12,8 +12,13 @@ use nix::{
     libc,
     sched::{CloneFlags, setns},
 };
+use rtnetlink::sys::protocols::NETLINK_ROUTE;
 
-use crate::{Error, Namespace, is, namespace::connect};
+use crate::{
+    Error, Namespace,
+    channel::{Channel, connect},
+    is,
+};
 
 /// A pod's network namespace, kept alive for as long as this value.
 pub struct Sandbox {
@@ -34,18 +39,19 @@ impl Namespace {
             return Err(refuse("is the host's own network namespace".into()));
         }
         // On a thread that then ends, so that nothing has to switch back.
-        let runtime = self.runtime.handle();
+        let runtime = self.route.runtime.handle();
         let entered = thread::scope(|scope| {
             let visitor = thread::Builder::new().spawn_scoped(scope, || {
                 setns(&file, CloneFlags::CLONE_NEWNET)?;
-                connect(runtime)
+                connect(runtime, NETLINK_ROUTE)
             })?;
             visitor.join().unwrap_or_else(|_| Err(io::Error::other("its thread failed")))
         });
         match entered {
-            Ok(handle) => {
-                Ok(Sandbox { file, namespace: Self { runtime: self.runtime.clone(), handle } })
-            }
+            Ok(handle) => Ok(Sandbox {
+                file,
+                namespace: Self { route: Channel { runtime: self.route.runtime.clone(), handle } },
+            }),
             Err(error) if is(&error, Errno::EINVAL) => {
                 Err(refuse("is not a network namespace".into()))
             }

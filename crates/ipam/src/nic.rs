@@ -42,6 +42,11 @@ impl Nic {
         Self { mac, primary, subnets, unknown: Unknown::new() }
     }
 
+    /// The NIC that carries the node's default route.
+    pub fn primary_among(nics: &[Self]) -> Option<&Self> {
+        nics.iter().find(|nic| nic.primary).or(nics.first())
+    }
+
     pub fn primary_address(&self) -> Option<Ipv4Addr> {
         self.subnets.iter().find_map(|subnet| subnet.primary_address)
     }

@@ -54,24 +54,12 @@ impl Pool {
         }
     }
 
-    /// The NIC that carries the node's default route.
     pub fn primary_nic(&self) -> Option<&Nic> {
-        self.nics.iter().find(|nic| nic.primary).or(self.nics.first())
+        Nic::primary_among(&self.nics)
     }
 
     pub fn nic(&self, mac: Mac) -> Option<&Nic> {
         self.nics.iter().find(|nic| nic.mac == mac)
-    }
-
-    /// The NIC that has `address` as a secondary address.
-    pub fn nic_of(&self, address: Ipv4Addr) -> Option<&Nic> {
-        let has = |nic: &&Nic| {
-            nic.subnets
-                .iter()
-                .flat_map(|subnet| &subnet.addresses)
-                .any(|entry| entry.address == address)
-        };
-        self.nics.iter().find(has)
     }
 
     fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
@@ -120,6 +108,6 @@ pub(crate) mod tests {
     fn an_answer_that_was_overtaken_is_dropped() {
         let mut pool = pool(&[5]);
         pool.absorb("wireserver", view(&[6]), Moment(9));
-        assert!(pool.nic_of(address(5)).is_some() && pool.nic_of(address(6)).is_none());
+        assert_eq!(pool.nics, view(&[5]));
     }
 }

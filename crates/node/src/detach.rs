@@ -73,6 +73,7 @@ impl Node {
         sandbox: Option<&Sandbox>,
     ) -> Result<(), Error> {
         let Some(wiring) = &known.wiring else {
+            self.forget_connections(known);
             return self.forget(known).map(drop);
         };
         if let Some(link) = self.locate(known, wiring)? {
@@ -81,11 +82,21 @@ impl Node {
         if let Some(sandbox) = sandbox {
             plan::pod_side(known, wiring, 0).iter().try_for_each(|object| sandbox.clear(object))?;
         }
+        self.forget_connections(known);
         // With its link gone the record is dead, and a later sweep can do what fails here.
         let others = self
             .forget(known)
             .inspect_err(|error| tracing::warn!(%error, "a dead lease stays in the ledger"));
         self.pass_on_name(&wiring.link, &others.unwrap_or_default())
+    }
+
+    /// Or the address's next pod would get this one's traffic. They time out if this fails.
+    fn forget_connections(&self, known: &Attachment) {
+        if let Err(error) =
+            known.ips().try_for_each(|address| self.host.forget_connections(address))
+        {
+            tracing::warn!(%error, "connections of a deleted pod stay tracked");
+        }
     }
 
     /// Ends the record, and returns those that remain.

@@ -11,6 +11,8 @@ pub enum Error {
     Ledger(#[from] azcni_ledger::Error),
     #[error(transparent)]
     Kernel(#[from] azcni_datapath::Error),
+    #[error(transparent)]
+    Discovery(#[from] azcni_discovery::Error),
     #[error("this node has no pool of addresses yet: {0}")]
     NoPool(String),
     #[error("{refusal}{}", .stale_because.as_ref().map(|cause| format!(". The list may be out of date: {cause}")).unwrap_or_default())]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use azcni_config::{PoolSettings, PoolSource};
 use azcni_discovery::Source;
-use azcni_ipam::{Moment, Need};
+use azcni_ipam::{Moment, Need, Nic};
 use azcni_ledger::now;
 
 use crate::{Error, Node};
@@ -66,9 +66,18 @@ impl Node {
         }
     }
 
+    /// What `source` says, provided that it speaks of this VM.
+    fn view(&self, source: &Source, patience: Duration) -> Result<Vec<Nic>, Error> {
+        let nics = source.discover(patience)?;
+        if let Some(primary) = Nic::primary_among(&nics) {
+            self.uplink(primary, &self.host.ipv4_addresses()?)?;
+        }
+        Ok(nics)
+    }
+
     fn discover(&self, source: &Source, patience: Duration) -> Result<Result<(), String>, Error> {
         let asked_at = now();
-        let answer = source.discover(patience).map_err(|error| error.to_string());
+        let answer = self.view(source, patience).map_err(|error| error.to_string());
         let mut ledger = self.transaction()?;
         let outcome = answer.map(|nics| ledger.pool.absorb(&source.name(), nics, asked_at));
         if let Err(cause) = &outcome {

@@ -33,6 +33,7 @@ fn coded(error: Node) -> Error {
         }
         | Node::NoAddressGiven => Code::InvalidConfig,
         Node::Ledger(_)
+        | Node::Discovery(_)
         | Node::NoPool(_)
         | Node::Refused { .. }
         | Node::AddressesBusy
