@@ -1,0 +1,66 @@
+use std::{io, net::IpAddr};
+
+use netlink_packet_core::Nla;
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, Tuple},
+};
+use nix::errno::Errno;
+
+use crate::{Error, Namespace, unless};
+
+const CTA_ZONE: u16 = 18;
+
+impl Namespace {
+    /// Forgets every tracked connection of `address` in the process's own namespace. The reply
+    /// side counts too: that is the only place where a flow through a Service names its pod.
+    pub fn forget_connections(&self, address: IpAddr) -> Result<(), Error> {
+        // A kernel without conntrack's netlink interface answers with one of these.
+        let forgotten = unless(
+            self.delete_flows(address),
+            &[Errno::EPROTONOSUPPORT, Errno::EOPNOTSUPP, Errno::EINVAL],
+        );
+        forgotten
+            .map(drop)
+            .map_err(Error::during(|| format!("forget the connections of {address}")))
+    }
+
+    fn delete_flows(&self, address: IpAddr) -> io::Result<()> {
+        let family =
+            if address.is_ipv4() { NetfilterProtoFamily::IPv4 } else { NetfilterProtoFamily::IPv6 };
+        let message = |inner: ConntrackMessage| {
+            NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), inner)
+        };
+        let channel = self.netfilter()?;
+        for reply in channel.dump(message(ConntrackMessage::Get(Vec::new())))? {
+            if let NetfilterMessageInner::Conntrack(ConntrackMessage::New(flow)) = reply.inner
+                && let Some(key) = key_if_it_concerns(flow, address)
+            {
+                unless(
+                    channel.change(message(ConntrackMessage::Delete(key)), 0),
+                    &[Errno::ENOENT],
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Never a key without a tuple, which would empty the whole table.
+fn key_if_it_concerns(
+    mut flow: Vec<ConntrackAttribute>,
+    address: IpAddr,
+) -> Option<Vec<ConntrackAttribute>> {
+    let ends = [IPTuple::SourceAddress(address), IPTuple::DestinationAddress(address)];
+    let names_it =
+        |part: &Tuple| matches!(part, Tuple::Ip(pair) if pair.iter().any(|end| ends.contains(end)));
+    let concerns = flow.iter().any(|attribute| match attribute {
+        ConntrackAttribute::CtaTupleOrig(tuple) | ConntrackAttribute::CtaTupleReply(tuple) => {
+            tuple.iter().any(names_it)
+        }
+        _ => false,
+    });
+    let is_original = |attribute: &_| matches!(attribute, ConntrackAttribute::CtaTupleOrig(_));
+    flow.retain(|attribute| is_original(attribute) || attribute.kind() == CTA_ZONE);
+    (concerns && flow.iter().any(is_original)).then_some(flow)
+}
