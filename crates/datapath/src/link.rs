@@ -1,17 +1,19 @@
-use std::{io, os::fd::AsRawFd};
+use std::{io, os::fd::AsRawFd, thread, time::Duration};
 
 use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::{
     RouteNetlinkMessage::{DelLink, GetLink, NewLink, NewLinkProp, SetLink},
     link::{
         InfoData, InfoKind, InfoVeth, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo,
-        LinkMessage, Prop,
+        LinkMessage, Prop, State,
     },
 };
 use nix::errno::Errno;
 
 use crate::{Error, Namespace, Sandbox, is, unless};
 
+/// With their pauses, these take a little over a second.
+const CARRIER_POLLS: u64 = 50;
 const IFLA_IFALIAS: u16 = 20;
 const IFLA_ALT_IFNAME: u16 = 53;
 
@@ -23,6 +25,8 @@ pub struct Link {
     pub mac: Option<[u8; 6]>,
     pub mtu: u32,
     pub up: bool,
+    /// Up, with a carrier that the kernel has taken note of.
+    pub running: bool,
     pub master: Option<u32>,
     pub group: u32,
     pub alias: String,
@@ -63,6 +67,7 @@ impl Link {
                 LinkAttribute::IfName(name) => link.name = name,
                 LinkAttribute::Address(mac) => link.mac = mac.try_into().ok(),
                 LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::OperState(state) => link.running = state == State::Up,
                 LinkAttribute::Controller(index) => link.master = Some(index),
                 LinkAttribute::Group(group) => link.group = group,
                 LinkAttribute::IfAlias(alias) => link.alias = alias,
@@ -186,6 +191,18 @@ impl Namespace {
             .ok_or_else(|| Error::during(creating)(Errno::ENODEV.into()))
     }
 
+    /// A link that was raised before its peer drops what it is given to send until a kernel worker
+    /// has noticed the carrier, which can take a second. Asking hurries that, from Linux 6.8 on.
+    pub fn await_running(&self, index: u32) -> Result<(), Error> {
+        for pause in (0..CARRIER_POLLS).map(Duration::from_millis) {
+            if self.link(index)?.is_none_or(|link| link.running) {
+                break;
+            }
+            thread::sleep(pause);
+        }
+        Ok(())
+    }
+
     /// Takes the link's peer, addresses and routes with it. A link that is gone already is no error.
     pub fn delete_link(&self, link: &Link) -> Result<(), Error> {
         let deleted =
@@ -272,7 +289,8 @@ mod tests {
 
         host.rename_while_down(link.index, "new").unwrap();
 
-        assert_eq!(host.link(link.index).unwrap(), Some(Link { name: "new".into(), ..link }));
+        let renamed = host.link(link.index).unwrap().unwrap();
+        assert_eq!((&*renamed.name, renamed.up), ("new", true));
         assert!(host.has(&route).unwrap());
     }
 }

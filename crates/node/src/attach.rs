@@ -93,6 +93,7 @@ impl Node {
                 }
             }
         }
+        self.host.await_running(host_link.index)?;
         let host_link = Link { mac: Some(plan::HOST_MAC), ..host_link };
         let (pod_mac, pod_mtu) = (Mac(pod_link.mac.unwrap_or_default()), pod_link.mtu);
         Ok(Some(Attached {
@@ -200,6 +201,7 @@ impl Node {
             .filter(|object| !born_with(object))
             .try_for_each(|object| self.host.ensure(object))?;
         plan.pod.iter().try_for_each(|object| sandbox.ensure(object))?;
+        self.host.await_running(host_link.index)?;
         Ok(Attached {
             addresses: attachment.addresses.clone(),
             wiring: wiring.clone(),
