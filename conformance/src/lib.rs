@@ -13,7 +13,7 @@
 //! });
 //! ```
 //!
-//! The binaries under test come from `AZCNI_BIN_DIR`, by default the cargo profile directory of
+//! The binaries under test come from `AZCNI_LAB_BINARIES`, by default the cargo profile directory of
 //! the running program. The reference plugins come from `CNI_PLUGINS_DIR`, by default
 //! `/usr/lib/cni`. Every other tool comes from `PATH`.
 

@@ -17,7 +17,7 @@ pub(crate) const NAMES: [&str; 5] =
 
 /// Where the binaries under test are.
 pub(crate) fn product_directory() -> PathBuf {
-    if let Some(directory) = env::var_os("AZCNI_BIN_DIR") {
+    if let Some(directory) = env::var_os("AZCNI_LAB_BINARIES") {
         return path::absolute(directory).unwrap();
     }
     let mut directory = env::current_exe().unwrap();
@@ -37,7 +37,7 @@ pub(crate) fn reference_directory() -> PathBuf {
 pub(crate) fn furnish(product: &Path) {
     // Opened first, since a checkout may lie under a directory that is about to be covered.
     let product = File::open(product)
-        .unwrap_or_else(|error| panic!("AZCNI_BIN_DIR {}: {error}", product.display()));
+        .unwrap_or_else(|error| panic!("AZCNI_LAB_BINARIES {}: {error}", product.display()));
     for directory in ["/run", "/var/log", "/var/lib"] {
         mount_new("tmpfs", directory);
     }

@@ -120,7 +120,7 @@ impl Node {
     pub fn plugin(&self, name: &str) -> PathBuf {
         if mounts::NAMES.contains(&name) {
             let built = self.product.join("azcni");
-            let remedy = "run `cargo build -p azcni`, or set AZCNI_BIN_DIR";
+            let remedy = "run `cargo build -p azcni`, or set AZCNI_LAB_BINARIES";
             assert!(built.exists(), "{} is missing; {remedy}", built.display());
             return Path::new(mounts::BIN).join(name);
         }

@@ -16,7 +16,7 @@ use clap::Parser;
 
 /// Runs azcni in an emulated Azure virtual network, cut off from this machine's own.
 ///
-/// azcni is taken from AZCNI_BIN_DIR, or from beside this program. The reference plugins are
+/// azcni is taken from AZCNI_LAB_BINARIES, or from beside this program. The reference plugins are
 /// taken from CNI_PLUGINS_DIR, or from /usr/lib/cni.
 #[derive(Parser)]
 #[command(name = "azcni-lab")]
