@@ -14,6 +14,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The key at fault, such as `ipam.subnet`.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Malformed(mismatch) => &mismatch.path,
+            Self::Invalid { key, .. } | Self::Unsupported { key, .. } => key,
+        }
+    }
+
     pub fn invalid(key: &str, value: impl Display, remedy: &str) -> Self {
         Self::Invalid { key: key.into(), value: value.to_string(), remedy: remedy.into() }
     }

@@ -61,16 +61,6 @@ impl Keys {
     pub(crate) fn refuse_unsupported(&self) -> Result<(), Error> {
         let multitenancy = "azcni has no multitenancy, so leave it out";
         let switches = [
-            (
-                "ipMasq",
-                self.ip_masq,
-                "azcni does not masquerade yet, so set it to false and use a NAT gateway or ip-masq-agent",
-            ),
-            (
-                "blockMetadata",
-                self.block_metadata,
-                "azcni has no metadata guard yet, so set it to false",
-            ),
             ("multiTenancy", self.multi_tenancy, multitenancy),
             ("enableSnatOnHost", self.enable_snat_on_host, multitenancy),
         ];

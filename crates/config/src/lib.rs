@@ -14,3 +14,7 @@ pub use network::{
 
 /// The names under which the plugin binary serves other plugins as their IPAM.
 pub const IPAM_NAMES: [&str; 2] = ["azcni-ipam", "azure-vnet-ipam"];
+
+/// What `azcni --check` prints for a sound conflist. The installer also knows its own copies of
+/// the plugin by finding this in them, so it must never change.
+pub const PLUGIN_MARK: &str = "azcni plugin: conflist accepted";

@@ -37,6 +37,8 @@ pub struct Network {
     pub master: Option<String>,
     /// Unset to follow the NIC.
     pub mtu: Option<u32>,
+    pub ip_masq: bool,
+    pub block_metadata: bool,
     pub dns: Dns,
     pub ipam: Ipam,
 }
@@ -135,14 +137,33 @@ impl Network {
                 (pool.master.clone(), pool.dns.clone(), Ipam::Pool(pool))
             }
         };
-        if mode != Mode::Transparent {
-            return Err(Error::unsupported(
-                "mode",
-                mode.as_str(),
-                "only transparent is built so far, so set \"mode\": \"transparent\"",
-            ));
+        let (ip_masq, block_metadata) = (keys.ip_masq, keys.block_metadata);
+        Ok(Self {
+            mode,
+            master,
+            mtu: (keys.mtu != 0).then_some(keys.mtu),
+            ip_masq,
+            block_metadata,
+            dns,
+            ipam,
+        })
+    }
+
+    /// Refuses settings that are well formed, but that this release cannot carry out.
+    pub fn ensure_built(&self) -> Result<(), Error> {
+        if self.mode != Mode::Transparent {
+            let remedy = "only transparent is built so far, so set \"mode\": \"transparent\"";
+            return Err(Error::unsupported("mode", self.mode.as_str(), remedy));
         }
-        Ok(Self { mode, master, mtu: (keys.mtu != 0).then_some(keys.mtu), dns, ipam })
+        if self.ip_masq {
+            let remedy = "azcni does not masquerade yet, so use a NAT gateway or ip-masq-agent";
+            return Err(Error::unsupported("ipMasq", true, remedy));
+        }
+        if self.block_metadata {
+            let remedy = "azcni has no metadata guard yet, so set it to false";
+            return Err(Error::unsupported("blockMetadata", true, remedy));
+        }
+        Ok(())
     }
 }
 

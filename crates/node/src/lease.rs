@@ -64,12 +64,7 @@ impl Node {
         settings: &PoolSettings,
         network: Option<&Network>,
     ) -> Result<Leased, Error> {
-        let master = settings.master.as_deref().map(|name| self.master(name)).transpose()?;
-        let scope = Scope {
-            nic: master.map(|link| Mac(link.mac.unwrap_or_default())),
-            subnet: settings.subnet,
-            address: settings.address,
-        };
+        let scope = self.scope(settings)?;
         let (mut refreshed, mut swept, mut deadline) = (false, false, None);
         loop {
             let obstacle = match self.try_lease(draft, settings, scope, network, refreshed) {
@@ -108,6 +103,12 @@ impl Node {
                 }
             }
         }
+    }
+
+    pub(crate) fn scope(&self, settings: &PoolSettings) -> Result<Scope, Error> {
+        let master = settings.master.as_deref().map(|name| self.master(name)).transpose()?;
+        let nic = master.map(|link| Mac(link.mac.unwrap_or_default()));
+        Ok(Scope { nic, subnet: settings.subnet, address: settings.address })
     }
 
     fn try_lease(

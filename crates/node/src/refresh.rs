@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use azcni_config::{PoolSettings, PoolSource};
 use azcni_discovery::Source;
-use azcni_ipam::{Moment, Need, Nic};
+use azcni_ipam::{Moment, Need, Nic, Pool, Usage};
 use azcni_ledger::now;
 
-use crate::{Error, Node};
+use crate::{Error, Node, lease::ipv4_set};
 
 /// How long a pod waits for the source when there is no pool, and when there is one to go on with.
 const PATIENCE_WITHOUT_POOL: Duration = Duration::from_secs(5);
@@ -31,6 +31,16 @@ impl Node {
             return Ok(());
         }
         self.refresh(&source, Need::Missing, pool.asked_at)
+    }
+
+    /// Whether the NIC has an address for pods, and if not, why. It needs no privilege and writes
+    /// nothing. Addresses in use by pods count, since they come back.
+    pub fn could_lease(&self, settings: &PoolSettings) -> Result<(), Error> {
+        let pool =
+            Pool { nics: self.view(&source(settings), PATIENCE_WITHOUT_POOL)?, ..Pool::default() };
+        let usage = Usage { by_host: ipv4_set(&self.host.ipv4_addresses()?), ..Usage::default() };
+        let candidates = pool.candidates(self.scope(settings)?, &usage);
+        candidates.map(drop).map_err(|refusal| Error::Refused { refusal, stale_because: None })
     }
 
     /// Gets a view newer than the one asked for at `seen`. Fails only for [`Need::Missing`], since

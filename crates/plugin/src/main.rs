@@ -1,5 +1,6 @@
 //! The plugin. Its file name decides its role, and standard output carries only the CNI reply.
 
+mod by_hand;
 mod codes;
 mod invocation;
 mod ipam;
@@ -17,29 +18,15 @@ use std::{
 
 use azcni_cni::{Call, Error, Request, Verb, Version};
 use azcni_config::Endpoints;
-use clap::{ArgAction, CommandFactory, Parser};
 use serde_json::Value;
 
 use crate::invocation::{Invocation, Role};
-
-/// A CNI plugin that gives each pod an address in its Azure virtual network.
-///
-/// A container runtime calls it with CNI_* variables and a configuration on standard input. Under
-/// the file names azcni-ipam and azure-vnet-ipam it serves addresses to other plugins, under
-/// azure-vnet it takes Azure CNI v1's defaults, and under loopback it brings lo up.
-#[derive(Parser)]
-#[command(name = "azcni", version, disable_version_flag = true)]
-struct CommandLine {
-    /// Print the version
-    #[arg(short = 'v', short_alias = 'V', long, action = ArgAction::Version)]
-    version: (),
-}
 
 fn main() -> ExitCode {
     let started = Instant::now();
     let call = Call::from_variables(|name| env::var_os(name));
     if call.command.is_empty() && (env::args_os().len() > 1 || call.is_by_hand()) {
-        return about();
+        return by_hand::run();
     }
     let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
     let invocation = Invocation {
@@ -83,15 +70,4 @@ fn serve(invocation: &Invocation) -> Result<Served, Error> {
         (_, Role::Loopback) => loopback::serve(verb, invocation),
     };
     outcome.map_err(|error| if verb == Verb::Del { error.needing_retry() } else { error })
-}
-
-fn about() -> ExitCode {
-    CommandLine::parse();
-    let _ = writeln!(
-        io::stdout(),
-        "{}CNI versions: {}",
-        CommandLine::command().render_version(),
-        Version::list()
-    );
-    ExitCode::SUCCESS
 }

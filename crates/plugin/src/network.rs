@@ -27,7 +27,9 @@ pub fn serve(verb: Verb, invocation: &Invocation) -> Result<Served, Error> {
 fn network(invocation: &Invocation, request: &Request) -> Result<Network, Error> {
     let default_mode =
         if invocation.role == Role::V1Network { Mode::Tunnel } else { Mode::Transparent };
-    Ok(Network::parse(request.document(), default_mode, &invocation.endpoints)?)
+    let network = Network::parse(request.document(), default_mode, &invocation.endpoints)?;
+    network.ensure_built()?;
+    Ok(network)
 }
 
 fn delegate(invocation: &Invocation, request: &Request) -> Result<Option<Delegate>, Error> {

@@ -1,0 +1,157 @@
+//! Stops cloud-init from putting the NIC's secondary addresses on the host, as by default it does
+//! at every boot. The host would then answer for them, and their pods would get no traffic.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use yaml_rust2::{Yaml, YamlLoader};
+
+use crate::{Error, folder};
+
+/// Known since cloud-init 23.4.
+const SECONDARY_ONLY: &str = "apply_network_config_for_secondary_ips";
+/// Known to every version, but it also leaves secondary NICs unconfigured.
+const ALL_NETWORKING: &str = "apply_network_config";
+
+pub fn drop_in(root: &Path) -> PathBuf {
+    root.join("etc/cloud/cloud.cfg.d/99-azcni.cfg")
+}
+
+pub fn ensure(root: &Path) -> Result<(), Error> {
+    let (path, package) = (drop_in(root), package(root));
+    let installed = package.is_some() || root.join("etc/cloud/cloud.cfg").exists();
+    if !installed || root.join("etc/cloud/cloud-init.disabled").exists() {
+        return Ok(());
+    }
+    let key = if package.is_some_and(|package| knows_secondary_only(&package)) {
+        SECONDARY_ONLY
+    } else {
+        ALL_NETWORKING
+    };
+    let content = format!(
+        "# Written by azcni-install: the NIC's secondary addresses are the pods', not the host's.\n\
+         datasource:\n  Azure:\n    {key}: false\n"
+    );
+    let current = fs::read(&path).ok();
+    if current.as_deref() == Some(content.as_bytes())
+        || (current.is_none() && is_off(&configuration(root), key))
+    {
+        return Ok(());
+    }
+    folder::stage(&path, 0o644, content.as_bytes())?.commit()?;
+    tracing::info!(
+        "wrote {}, so that cloud-init leaves the pods' addresses off the host from the next boot on",
+        path.display()
+    );
+    Ok(())
+}
+
+fn listing(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// cloud-init's Python package. The installer's image could not run `cloud-init --version`.
+fn package(root: &Path) -> Option<PathBuf> {
+    let is_python = |dir: &PathBuf| {
+        dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python3"))
+    };
+    let pythons = listing(&root.join("usr/lib")).into_iter().filter(is_python);
+    pythons
+        .flat_map(|python| {
+            ["dist-packages", "site-packages"].map(|dir| python.join(dir).join("cloudinit"))
+        })
+        .find(|package| package.is_dir())
+}
+
+/// The source is asked before the version, since distributions carry features back.
+fn knows_secondary_only(package: &Path) -> bool {
+    let read = |file| fs::read_to_string(package.join(file)).ok();
+    match read("sources/DataSourceAzure.py") {
+        Some(source) => source.contains(SECONDARY_ONLY),
+        None => read("version.py")
+            .and_then(|source| version_in(&source))
+            .is_some_and(|version| version >= (23, 4)),
+    }
+}
+
+fn version_in(source: &str) -> Option<(u32, u32)> {
+    let line = source.lines().find(|line| line.starts_with("__VERSION__"))?;
+    let mut numbers =
+        line.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    numbers.next().zip(numbers.next())
+}
+
+/// The files of cloud-init's configuration, each overruling those before it.
+fn configuration(root: &Path) -> Vec<Yaml> {
+    let drop_ins = listing(&root.join("etc/cloud/cloud.cfg.d"))
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|extension| extension == "cfg"));
+    let parse =
+        |path| YamlLoader::load_from_str(&fs::read_to_string(path).ok()?).ok()?.into_iter().next();
+    [root.join("etc/cloud/cloud.cfg")]
+        .into_iter()
+        .chain(drop_ins)
+        .filter(|path| path.is_file())
+        .filter_map(parse)
+        .collect()
+}
+
+fn is_off(files: &[Yaml], understood: &str) -> bool {
+    let last = |path: &[&str]| {
+        files
+            .iter()
+            .map(|file| path.iter().fold(file, |value, &key| &value[key]))
+            .rfind(|value| !value.is_badvalue())
+    };
+    // cloud-init reads YAML 1.1, which has more spellings of false.
+    let is_false = |value: &Yaml| {
+        value.as_bool() == Some(false)
+            || value.as_str().is_some_and(|text| {
+                ["False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"].contains(&text)
+            })
+    };
+    [ALL_NETWORKING, understood]
+        .iter()
+        .any(|key| last(&["datasource", "Azure", key]).is_some_and(is_false))
+        || last(&["network", "config"]).and_then(Yaml::as_str) == Some("disabled")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn off(files: &[&str], understood: &str) -> bool {
+        is_off(
+            &files
+                .iter()
+                .flat_map(|text| YamlLoader::load_from_str(text).unwrap())
+                .collect::<Vec<_>>(),
+            understood,
+        )
+    }
+
+    #[test]
+    fn the_last_file_to_speak_decides() {
+        let (no, yes) = (
+            "datasource: {Azure: {apply_network_config: False}}",
+            "datasource: {Azure: {apply_network_config: true}}",
+        );
+        assert!(off(&[yes, no, "users: []"], SECONDARY_ONLY));
+        assert!(!off(&[no, yes], SECONDARY_ONLY));
+        assert!(!off(
+            &["# apply_network_config: false\ndatasource: {Ec2: {apply_network_config: false}}"],
+            SECONDARY_ONLY
+        ));
+    }
+
+    #[test]
+    fn a_key_that_this_cloud_init_does_not_know_switches_nothing_off() {
+        let newer = "datasource: {Azure: {apply_network_config_for_secondary_ips: false}}";
+        assert!(off(&[newer], SECONDARY_ONLY) && !off(&[newer], ALL_NETWORKING));
+    }
+}

@@ -1,0 +1,54 @@
+use std::{
+    io::{self, ErrorKind},
+    path::PathBuf,
+    time::Duration,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{setting}: {cause}")]
+    Setting { setting: String, cause: String },
+    #[error("cannot {action} {path}: {cause}; {}", remedy(.cause))]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(
+        "{file} is this node's pod network ({kind}), and azcni would displace it; if that is what you want, set --take-over (chart value takeOver)"
+    )]
+    Occupied { file: String, kind: String },
+    #[error("the new azcni binary does not accept the new conflist, so nothing was changed: {0}")]
+    Check(String),
+    #[error("the conflist cannot be made from {origin}: {cause}")]
+    Inherited { origin: String, cause: azcni_config::Error },
+    #[error("gave up after {timeout:?} (--timeout) of waiting for {reason}")]
+    TimedOut { timeout: Duration, reason: String },
+    #[error("another azcni-install is at work in {0}; try again when it has finished")]
+    Busy(PathBuf),
+    #[error("cannot wait for signals: {0}; raise the limit on processes")]
+    Signals(io::Error),
+}
+
+impl Error {
+    pub fn io(action: &'static str, path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+
+    /// `name` is a flag with its dashes, or a variable.
+    pub fn setting(name: &str, cause: impl ToString) -> Self {
+        let setting = match name.strip_prefix("--") {
+            Some(flag) => format!("{name} (AZCNI_{})", flag.replace('-', "_").to_uppercase()),
+            None => name.into(),
+        };
+        Self::Setting { setting, cause: cause.to_string() }
+    }
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some room on that disk",
+        ErrorKind::ReadOnlyFilesystem => {
+            "make it writable, or choose another folder with --bin-dir or --conf-dir"
+        }
+        ErrorKind::PermissionDenied => "run as root, and make root the folder's owner",
+        ErrorKind::NotFound => "put it there, or check the path",
+        _ => "check that path and its disk",
+    }
+}

@@ -1,0 +1,186 @@
+//! The command line. Each flag is also a variable, which is how the chart sets it.
+
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{
+    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
+    builder::BoolishValueParser,
+};
+
+/// Installs azcni on this node: binaries first, then the conflist once a pod could get an address.
+/// Then it sleeps, and puts back any of them that is removed or damaged.
+#[derive(Debug, Parser)]
+#[command(name = "azcni-install", version)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub places: Places,
+
+    /// Exit once everything is in place
+    #[arg(long)]
+    pub once: bool,
+    /// How long --once waits for an address
+    #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+    /// Write no conflist
+    #[arg(long)]
+    pub binaries_only: bool,
+    /// Also install azure-vnet and azure-vnet-ipam, keeping the originals
+    #[arg(long)]
+    pub v1_names: bool,
+    /// Displace another cluster network
+    #[arg(long)]
+    pub take_over: bool,
+    /// Stop cloud-init from putting the NIC's secondary addresses on the host
+    #[arg(long, default_value = "true")]
+    pub cloud_init: bool,
+    /// Be ready without a conflist, since the agent may take long to get an address
+    #[arg(long)]
+    pub with_agent: bool,
+    /// A file that exists while the installation is complete
+    #[arg(long, global = true)]
+    pub ready_file: Option<PathBuf>,
+
+    /// The network's name [default: azure]
+    #[arg(long)]
+    pub network_name: Option<String>,
+    /// Which of portmap and bandwidth to chain where the node has them, or none [default: both]
+    #[arg(long, value_delimiter = ',')]
+    pub chain: Option<Vec<String>>,
+    /// More entries for the chain, as a JSON array
+    #[arg(long)]
+    pub append_plugins: Option<String>,
+
+    #[command(flatten, next_help_heading = "Conflist keys")]
+    pub keys: KeyFlags,
+}
+
+#[derive(Clone, Copy, Debug, Subcommand)]
+pub enum Command {
+    /// Remove what was installed, and restore what it displaced
+    Uninstall,
+    /// Exit 0 if --ready-file exists
+    Ready,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct Places {
+    /// The runtime's folder of CNI binaries
+    #[arg(long, global = true, default_value = "/opt/cni/bin")]
+    pub bin_dir: PathBuf,
+    /// The runtime's folder of CNI configurations
+    #[arg(long, global = true, default_value = "/etc/cni/net.d")]
+    pub conf_dir: PathBuf,
+    /// Where to look for cloud-init: the folder that holds etc and usr
+    #[arg(long, global = true, default_value = "/")]
+    pub host_root: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub struct KeyFlags {
+    /// transparent, bridge or tunnel [default: transparent]
+    #[arg(long)]
+    pub mode: Option<String>,
+    /// The NIC's link
+    #[arg(long)]
+    pub master: Option<String>,
+    /// The bridge's name
+    #[arg(long)]
+    pub bridge: Option<String>,
+    /// The pods' MTU [default: the NIC's]
+    #[arg(long)]
+    pub mtu: Option<u32>,
+    /// Destinations that bridged pods reach through the host
+    #[arg(long, value_delimiter = ',')]
+    pub ips_to_route_via_host: Option<Vec<String>>,
+    /// Leave hairpin off on the NIC's bridge port
+    #[arg(long)]
+    pub disable_hairpin_on_host_interface: Option<bool>,
+    /// Name servers for the result
+    #[arg(long, value_delimiter = ',')]
+    pub dns_nameservers: Option<Vec<String>>,
+    /// Local domain for the result
+    #[arg(long)]
+    pub dns_domain: Option<String>,
+    /// Search domains for the result
+    #[arg(long, value_delimiter = ',')]
+    pub dns_search: Option<Vec<String>>,
+    /// Resolver options for the result
+    #[arg(long, value_delimiter = ',')]
+    pub dns_options: Option<Vec<String>>,
+    /// The plugin's log level: error, warn, info or debug
+    #[arg(long)]
+    pub log_level: Option<String>,
+    /// Masquerade to the primary address outside --non-masquerade-cidrs
+    #[arg(long)]
+    pub ip_masq: Option<bool>,
+    /// Destinations that see the pod's own address
+    #[arg(long, value_delimiter = ',')]
+    pub non_masquerade_cidrs: Option<Vec<String>>,
+    /// Keep pods from the instance metadata service
+    #[arg(long)]
+    pub block_metadata: Option<bool>,
+    /// Namespaces that --block-metadata spares
+    #[arg(long, value_delimiter = ',')]
+    pub metadata_namespaces: Option<Vec<String>>,
+    /// The wireserver's base URL [default: Azure's]
+    #[arg(long)]
+    pub wireserver_url: Option<String>,
+    /// The instance metadata service's base URL [default: Azure's]
+    #[arg(long)]
+    pub imds_url: Option<String>,
+    /// The IPAM plugin [default: azcni-ipam]
+    #[arg(long)]
+    pub ipam_type: Option<String>,
+    /// azure, mas or fileIpam
+    #[arg(long)]
+    pub ipam_environment: Option<String>,
+    /// Lease only from this prefix
+    #[arg(long)]
+    pub ipam_subnet: Option<String>,
+    /// Lease only this address
+    #[arg(long)]
+    pub ipam_ip_address: Option<String>,
+    /// Seconds between reads of the NIC's addresses
+    #[arg(long)]
+    pub ipam_query_interval: Option<String>,
+    /// The file for mas and fileIpam
+    #[arg(long)]
+    pub ipam_interfaces_file: Option<String>,
+    /// A delegated IPAM's own keys, as a JSON object
+    #[arg(long)]
+    pub ipam_extra: Option<String>,
+}
+
+impl Flags {
+    /// Exits with clap's message if a flag or variable is malformed.
+    pub fn read(arguments: impl IntoIterator<Item = OsString>) -> Self {
+        let matches = Self::command().mut_args(azcni_flag).get_matches_from(arguments);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// Gives a flag its variable, and lets a switch take a value, as in `--ip-masq=false`.
+fn azcni_flag(flag: Arg) -> Arg {
+    let Some(variable) =
+        flag.get_long().map(|name| format!("AZCNI_{}", name.replace('-', "_").to_uppercase()))
+    else {
+        return flag;
+    };
+    let mut flag = flag;
+    if matches!(flag.get_action(), ArgAction::SetTrue) && flag.get_default_values().is_empty() {
+        flag = flag.default_value("false");
+    }
+    if flag.get_value_parser().type_id() == clap::value_parser!(bool).type_id() {
+        flag = flag
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .num_args(0..=1)
+            .default_missing_value("true");
+    }
+    // Templates leave a variable empty to mean unset. Its name stands in clap's messages.
+    let is_empty = env::var_os(&variable).is_some_and(|value| value.is_empty());
+    let flag = flag.value_name(variable.clone());
+    if is_empty { flag } else { flag.env(variable).hide_env(true) }
+}

@@ -1,0 +1,220 @@
+//! One pass over the node: whatever is not as it should be is put right, in a safe order.
+
+use std::{collections::BTreeSet, env, fs, mem, os::unix::fs::PermissionsExt};
+
+use azcni_config::{Ipam, Network};
+use azcni_node::Node;
+use serde_json::Value;
+
+use crate::{
+    Error,
+    binaries::Binaries,
+    cloud_init,
+    conflist::{self, Composed, FILE, PLUGIN},
+    flags::Flags,
+    folder,
+    neighbours::{self, Survey},
+    probe,
+    wishes::Wishes,
+};
+
+pub enum Progress {
+    Done,
+    /// With what for.
+    Waiting(String),
+}
+
+pub struct Installer<'a> {
+    flags: &'a Flags,
+    wishes: Wishes,
+    binaries: Binaries,
+    /// Our conflist as last seen, with others' entries, to put back should it be lost.
+    remembered: Option<Value>,
+    /// What this pass and the one before it said, so that a standing notice is logged once.
+    said: BTreeSet<String>,
+    said_before: BTreeSet<String>,
+}
+
+impl<'a> Installer<'a> {
+    pub fn new(flags: &'a Flags, wishes: Wishes) -> Result<Self, Error> {
+        let source =
+            env::current_exe().map_err(Error::io("find", "/proc/self/exe"))?.with_file_name(PLUGIN);
+        source.metadata().map_err(Error::io("find the plugin at", &source))?;
+        let (dir, exempt) = (flags.places.bin_dir.clone(), wishes.exempt.clone());
+        let binaries =
+            Binaries { source, dir, v1_names: flags.v1_names, exempt, supplied: BTreeSet::new() };
+        let installer = Self {
+            flags,
+            wishes,
+            binaries,
+            remembered: None,
+            said: BTreeSet::new(),
+            said_before: BTreeSet::new(),
+        };
+        // The file outlives a restart of the container.
+        installer.set_ready(false)?;
+        Ok(installer)
+    }
+
+    pub fn pass(&mut self) -> Result<Progress, Error> {
+        let _lock = match folder::lock(&self.binaries.dir) {
+            Err(Error::Busy(dir)) => {
+                return Ok(Progress::Waiting(format!(
+                    "another installer to finish in {}",
+                    dir.display()
+                )));
+            }
+            other => other?,
+        };
+        self.said_before = mem::take(&mut self.said);
+        let outcome = self.converge();
+        self.set_ready(match outcome {
+            Ok(Progress::Done) => true,
+            Ok(Progress::Waiting(_)) => self.flags.with_agent,
+            Err(_) => false,
+        })?;
+        match &outcome {
+            Ok(Progress::Done) if self.is_news("done") => tracing::info!("azcni is installed"),
+            Ok(Progress::Waiting(reason)) => {
+                self.warn(&format!("not writing {FILE} yet: waiting for {reason}"))
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    pub fn report(&mut self, error: &Error) {
+        if self.is_news(&error.to_string()) {
+            tracing::error!("{error}");
+        }
+    }
+
+    fn converge(&mut self) -> Result<Progress, Error> {
+        let places = &self.flags.places;
+        [&places.bin_dir, &places.conf_dir].into_iter().for_each(|dir| folder::tidy(dir));
+        let survey = if self.flags.binaries_only {
+            Survey::default()
+        } else {
+            neighbours::survey(&places.conf_dir)?
+        };
+        survey.notices.iter().for_each(|notice| self.warn(notice));
+        if survey.ours.is_some() {
+            self.remembered.clone_from(&survey.ours);
+        }
+        let is_first = self.remembered.is_none() && !survey.ours_is_damaged;
+        if let Some((file, kind)) =
+            survey.rival.clone().filter(|_| is_first && !self.flags.take_over)
+        {
+            return Err(Error::Occupied { file, kind });
+        }
+        let (document, network) = self.compose(&survey)?;
+        let path = places.conf_dir.join(FILE);
+        let readable =
+            path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o400 != 0);
+        let is_current = survey.ours.as_ref() == Some(&document) && readable;
+
+        self.install_binaries(&document, is_current)?;
+        if self.flags.cloud_init
+            && let Err(error) = cloud_init::ensure(&places.host_root)
+        {
+            self.warn(&format!(
+                "cloud-init may take the pods' addresses at the next boot: {error}"
+            ));
+        }
+        if self.flags.binaries_only || is_current {
+            return Ok(Progress::Done);
+        }
+        // Once the source of addresses has been seen to work, its being away holds nothing up.
+        let proven = self.remembered.as_ref().and_then(|before| main_network(before).ok());
+        if proven.is_none_or(|before| before.ipam != network.ipam)
+            && let Some(reason) = self.obstacle(&network)
+        {
+            return Ok(Progress::Waiting(reason));
+        }
+        let staged = folder::stage(&path, 0o644, format!("{document:#}\n").as_bytes())?;
+        if survey.ours_is_damaged {
+            folder::keep_as(&path, &path.with_added_extension("damaged"))?;
+        }
+        staged.commit()?;
+        tracing::info!("wrote {}", path.display());
+        self.remembered = Some(document);
+        Ok(Progress::Done)
+    }
+
+    fn compose(&mut self, survey: &Survey) -> Result<(Value, Network), Error> {
+        let (v1_file, v1) = survey
+            .v1
+            .as_ref()
+            .filter(|_| self.remembered.is_none())
+            .map(|(file, v1)| (file, v1))
+            .unzip();
+        let dir = &self.binaries.dir;
+        let Composed { document, notices } =
+            conflist::compose(&self.wishes, self.remembered.as_ref(), v1, &|name| {
+                probe::versions(&dir.join(name))
+            });
+        if !self.flags.binaries_only {
+            notices.iter().for_each(|notice| self.warn(notice));
+        }
+        if let Some(file) = v1_file.filter(|file| self.is_news(file)) {
+            tracing::info!("taking the mode, keys and chain of {file} as defaults");
+        }
+        let origin = || v1_file.cloned().unwrap_or_else(|| format!("what {FILE} inherited"));
+        let network = main_network(&document);
+        Ok((document, network.map_err(|cause| Error::Inherited { origin: origin(), cause })?))
+    }
+
+    /// Before anything changes, the binary that will serve must accept the conflist that it will get.
+    fn install_binaries(
+        &mut self,
+        document: &Value,
+        conflist_is_current: bool,
+    ) -> Result<(), Error> {
+        let replacements = self.binaries.stage()?;
+        if replacements.is_empty() && (conflist_is_current || self.flags.binaries_only) {
+            return Ok(());
+        }
+        let program = replacements
+            .first()
+            .map_or_else(|| self.binaries.dir.join(PLUGIN), |first| first.staged.path.clone());
+        probe::check(&program, document)?.iter().for_each(|warning| self.warn(warning));
+        replacements.into_iter().try_for_each(|replacement| self.binaries.commit(replacement))
+    }
+
+    /// Why a pod could not get an address now.
+    fn obstacle(&self, network: &Network) -> Option<String> {
+        match &network.ipam {
+            Ipam::Delegate(name) => {
+                let path = self.binaries.dir.join(name);
+                (!path.is_file()).then(|| format!("the IPAM plugin {}; install it", path.display()))
+            }
+            Ipam::Pool(settings) => Node::open()
+                .and_then(|node| node.could_lease(settings))
+                .err()
+                .map(|error| format!("an address: {error}")),
+        }
+    }
+
+    fn set_ready(&self, ready: bool) -> Result<(), Error> {
+        let Some(file) = self.flags.ready_file.as_ref().filter(|file| file.exists() != ready)
+        else {
+            return Ok(());
+        };
+        if ready { fs::write(file, "") } else { fs::remove_file(file) }
+            .map_err(Error::io("update", file))
+    }
+
+    fn warn(&mut self, notice: &str) {
+        if self.is_news(notice) {
+            tracing::warn!("{notice}");
+        }
+    }
+
+    fn is_news(&mut self, text: &str) -> bool {
+        self.said.insert(text.into()) && !self.said_before.contains(text)
+    }
+}
+
+fn main_network(document: &Value) -> Result<Network, azcni_config::Error> {
+    conflist::network(conflist::entries(document).first().unwrap_or(&Value::Null))
+}

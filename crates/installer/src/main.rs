@@ -1,0 +1,117 @@
+//! Puts the plugin's binaries on a node, then its conflist, and then keeps them there.
+
+mod binaries;
+mod cloud_init;
+mod conflist;
+mod error;
+mod flags;
+mod folder;
+mod install;
+mod neighbours;
+mod probe;
+mod uninstall;
+mod watch;
+mod wishes;
+
+use std::{
+    io,
+    process::{self, ExitCode},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::{
+    error::Error,
+    flags::{Command, Flags},
+    install::{Installer, Progress},
+    watch::Watch,
+    wishes::Wishes,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const BAD_USAGE: u8 = 2;
+
+fn main() -> ExitCode {
+    let flags = Flags::read(std::env::args_os());
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let outcome = match flags.command {
+        Some(Command::Ready) => return ready(&flags),
+        Some(Command::Uninstall) => uninstall::run(&flags.places),
+        None => install(&flags),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    tracing::error!("{error}");
+    if matches!(error, Error::Setting { .. }) { BAD_USAGE.into() } else { ExitCode::FAILURE }
+}
+
+fn ready(flags: &Flags) -> ExitCode {
+    if flags.ready_file.as_ref().is_some_and(|file| file.exists()) {
+        return ExitCode::SUCCESS;
+    }
+    tracing::error!("azcni is not installed yet; the container's log says what it waits for");
+    ExitCode::FAILURE
+}
+
+fn install(flags: &Flags) -> Result<(), Error> {
+    let wishes = Wishes::new(flags, &|name| std::env::var(name).ok())?;
+    exit_on_signal(flags.once)?;
+    let mut installer = Installer::new(flags, wishes)?;
+    if flags.once { once(&mut installer, flags.timeout) } else { keep(&mut installer, flags) }
+}
+
+fn once(installer: &mut Installer, timeout: Duration) -> Result<(), Error> {
+    let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+    while let Progress::Waiting(reason) = installer.pass()? {
+        let left = timeout.saturating_sub(started.elapsed());
+        if left.is_zero() {
+            return Err(Error::TimedOut { timeout, reason });
+        }
+        thread::sleep(pause.min(left));
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+    Ok(())
+}
+
+/// A failure is not fatal here: a crash loop would hide the cause, and its back-off the cure.
+fn keep(installer: &mut Installer, flags: &Flags) -> Result<(), Error> {
+    let watch = Watch::new();
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let watching = watch.cover(&flags.places, !flags.binaries_only);
+        match installer.pass() {
+            Ok(Progress::Done) if watching => {
+                pause = FIRST_PAUSE;
+                watch.wait(None);
+                continue;
+            }
+            Ok(_) => {}
+            Err(error) => installer.report(&error),
+        }
+        watch.wait(Some(pause));
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// Process 1 of a container has no default action for a signal. Every file appears by rename, so
+/// there is no moment at which it is unsafe to stop.
+fn exit_on_signal(once: bool) -> Result<(), Error> {
+    let signals = Signal::SIGTERM | Signal::SIGINT;
+    let wait = move || {
+        if let Ok(signal) = SigSet::wait(&signals) {
+            process::exit(if once { 128 + signal as i32 } else { 0 });
+        }
+    };
+    signals
+        .thread_block()
+        .map_err(io::Error::from)
+        .and_then(|()| thread::Builder::new().spawn(wait))
+        .map(drop)
+        .map_err(Error::Signals)
+}

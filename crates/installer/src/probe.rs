@@ -1,0 +1,86 @@
+//! Asks binaries about themselves.
+
+use std::{
+    io::Write,
+    path::Path,
+    process::{Command, Output, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+use azcni_cni::Version;
+use azcni_config::PLUGIN_MARK;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Error,
+    conflist::{Binary, get},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn versions(program: &Path) -> Binary {
+    if !program.is_file() {
+        return Binary::Missing;
+    }
+    let mut command = Command::new(program);
+    command.env("CNI_COMMAND", "VERSION");
+    // What libcni sends, for plugins that check their variables first.
+    command.envs(["CNI_NETNS", "CNI_IFNAME", "CNI_PATH"].map(|name| (name, "dummy")));
+    let supported = |output: Output| {
+        let reply: Value = serde_json::from_slice(&output.stdout).ok()?;
+        Some(
+            get(&reply, "supportedVersions")?
+                .as_array()?
+                .iter()
+                .filter_map(|version| version.as_str()?.parse().ok())
+                .collect(),
+        )
+    };
+    match run(command, json!({"cniVersion": Version::V1_0_0.as_str()}).to_string()).map(supported) {
+        Ok(Some(versions)) => Binary::Speaks(versions),
+        Ok(None) => Binary::Mute("its answer lists none".into()),
+        Err(cause) => Binary::Mute(cause),
+    }
+}
+
+/// Has the plugin at `program` check a conflist, and returns its warnings.
+pub fn check(program: &Path, conflist: &Value) -> Result<Vec<String>, Error> {
+    let mut command = Command::new(program);
+    command.arg("--check").env_remove("CNI_COMMAND");
+    let output = run(command, conflist.to_string()).map_err(Error::Check)?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    if output.status.success() && output.stdout.trim_ascii() == PLUGIN_MARK.as_bytes() {
+        return Ok(stderr.lines().map(str::to_owned).collect());
+    }
+    Err(Error::Check(format!("{} ({})", stderr.trim(), output.status)))
+}
+
+fn run(mut command: Command, input: String) -> Result<Output, String> {
+    let spawned =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.map_err(|error| match error.kind() {
+        std::io::ErrorKind::NotFound => {
+            "it needs a loader or shell that the installer cannot see".into()
+        }
+        _ => format!("it cannot be run: {error}"),
+    })?;
+    let pid = Pid::from_raw(child.id().cast_signed());
+    let (sender, receiver) = mpsc::channel();
+    let converse = move || {
+        // A program that leaves its input unread is judged by its answer.
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        let _ = sender.send(child.wait_with_output());
+    };
+    thread::Builder::new().spawn(converse).map_err(|error| error.to_string())?;
+    let Ok(output) = receiver.recv_timeout(PATIENCE) else {
+        let _ = kill(pid, Signal::SIGKILL);
+        return Err(format!("it did not answer within {PATIENCE:?}"));
+    };
+    output.map_err(|error| error.to_string())
+}
