@@ -6,8 +6,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 TOOLS=${AZCNI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/azcni/tools}
 TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CNI_PLUGINS_DIR=${CNI_PLUGINS_DIR:-/usr/lib/cni}
+UNPACKED=$TOOLS/debian
 # Debian keeps ip and nft off an ordinary user's PATH.
-export PATH=$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin:$TOOLS/bin
+export PATH=$TOOLS/bin:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin:$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "${0##*/}" "$*" >&2; exit 1; }
@@ -34,15 +35,39 @@ from_debian() {
     apt-get -qq install -y --no-install-recommends "${packages[@]}" >/dev/null
 }
 
+# Like from_debian, but only unpacks into $TOOLS: installing would start a service on this machine,
+# or displace a package that it has. The unpacked program outranks the machine's own.
+unpacked_from_debian() {
+  local pair packages=() downloads archive
+  if ! have apt-get; then
+    from_debian "$@"
+    return
+  fi
+  for pair; do
+    [[ $(command -v "${pair%%=*}") == "$UNPACKED"/* ]] || packages+=("${pair#*=}")
+  done
+  ((${#packages[@]})) || return 0
+  say "Unpacking from Debian into $UNPACKED: ${packages[*]}"
+  ((EUID)) || apt-get -qq update
+  downloads=$(mktemp -d)
+  ((EUID)) || chown _apt "$downloads"
+  (cd "$downloads" && apt-get -qq download "${packages[@]}")
+  mkdir -p "$UNPACKED"
+  for archive in "$downloads"/*.deb; do dpkg -x "$archive" "$UNPACKED"; done
+  rm -r "$downloads"
+  hash -r
+}
+
 from_conda_forge() {
-  local packages client verb=create
+  local packages client
   mapfile -t packages < <(missing "$@")
   ((${#packages[@]})) || return 0
   client=$(command -v micromamba || command -v mamba || command -v conda) ||
     die "conda-forge's ${packages[*]} must be on PATH; install micromamba, and this will fetch them"
-  [[ ! -d $TOOLS/conda-meta ]] || verb=install
+  # This makes $TOOLS an environment. `create` would refuse a folder that has anything in it.
+  mkdir -p "$TOOLS/conda-meta" && touch "$TOOLS/conda-meta/history"
   say "Installing from conda-forge into $TOOLS: ${packages[*]}"
-  "$client" "$verb" -q -y -p "$TOOLS" --override-channels -c conda-forge "${packages[@]}" >/dev/null
+  "$client" install -q -y -p "$TOOLS" --override-channels -c conda-forge "${packages[@]}" >/dev/null
 }
 
 need_rust() {
@@ -58,6 +83,15 @@ need_lab() {
 
 need_reference_plugins() {
   from_debian "$CNI_PLUGINS_DIR/ptp=containernetworking-plugins"
+}
+
+need_cluster() {
+  from_debian conntrack=conntrack iptables=iptables openssl=openssl
+  unpacked_from_debian busybox=busybox-static containerd=containerd etcd=etcd-server runc=runc
+  from_conda_forge helm=kubernetes-helm kube-apiserver=kubernetes-server \
+    kubectl=kubernetes-client kubelet=kubernetes-node
+  # The machine's own kubectl may be of a version that this API server does not support.
+  [[ ! -x $TOOLS/bin/kube-apiserver ]] || from_conda_forge "$TOOLS/bin/kubectl=kubernetes-client"
 }
 
 # Builds the named packages as they are shipped, and prints the folder that they are in.

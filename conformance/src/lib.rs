@@ -27,6 +27,7 @@
 
 mod audit;
 mod call;
+pub mod cluster;
 mod cnitool;
 mod fabric;
 mod host;

@@ -96,6 +96,15 @@ impl Node {
         &self.wireserver
     }
 
+    /// The base URL of the instance metadata service, as seen from the VM.
+    pub fn imds_url(&self) -> String {
+        IMDS_URL.to_owned()
+    }
+
+    pub(crate) fn network_path(&self) -> String {
+        self.namespaces.network_path()
+    }
+
     /// Makes an empty sandbox for the pod `default/<name>`. A name may be used again.
     pub fn pod(&self, name: &str) -> Pod {
         Pod::new(self.clone(), name)

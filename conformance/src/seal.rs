@@ -20,10 +20,14 @@ const NO_UNSHARE: &str = "cannot run `unshare`; install util-linux";
 
 /// Runs the body of the calling test in a lab of its own. Call it once, as the whole test.
 pub fn sealed(body: impl FnOnce(&Lab)) {
+    sealed_within(TEST_DEADLINE, body);
+}
+
+pub(crate) fn sealed_within(deadline: Duration, body: impl FnOnce(&Lab)) {
     if is_sealed() {
-        thread::spawn(|| {
-            thread::sleep(TEST_DEADLINE);
-            eprintln!("the test still ran after {TEST_DEADLINE:?}");
+        thread::spawn(move || {
+            thread::sleep(deadline);
+            eprintln!("the test still ran after {deadline:?}");
             process::exit(1);
         });
         body(&Lab::new());
@@ -43,6 +47,7 @@ pub fn sealed(body: impl FnOnce(&Lab)) {
         output.status.success() && stdout.contains(FINISHED),
         "in the lab:\n{stderr}\n{stdout}"
     );
+    eprint!("{stderr}");
 }
 
 /// Runs a program's work in a lab of its own. Call it from `main`.
@@ -62,7 +67,7 @@ pub fn sealed_main(work: impl FnOnce(&Lab)) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn is_sealed() -> bool {
+pub(crate) fn is_sealed() -> bool {
     env::var(OUTSIDE).is_ok_and(|outside| outside != network_namespace())
 }
 

@@ -1,0 +1,205 @@
+//! A real Kubernetes cluster on the lab's fabric. It needs root.
+//!
+//! ```ignore
+//! cluster::sealed(|lab| {
+//!     let cluster = Cluster::start(lab, &[NodeOptions::default(); 2]);
+//!     cluster.load_image(&cluster::shipped_image());
+//!     cluster.apply_shipped("azcni-installer.yaml");
+//!     let pod = cluster.start_pod("web", &cluster.workers[0]);
+//!     assert!(cluster.workers[1].machine.pings(pod.address));
+//! });
+//! ```
+
+mod cgroups;
+mod control_plane;
+mod image;
+mod machine;
+mod pki;
+mod pod;
+mod root;
+mod share;
+mod shipped;
+mod worker;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::unistd::geteuid;
+use serde_json::Value;
+
+pub use image::PAUSE_IMAGE;
+pub use machine::Machine;
+pub use pod::ClusterPod;
+pub use shipped::{CHART, next_image, shipped_image};
+pub use worker::{NodeOptions, ProxyMode, Worker};
+
+use crate::{Host, Lab, seal};
+
+const TEST_DEADLINE: Duration = Duration::from_secs(900);
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Like [`crate::sealed`], for a test that starts a [`Cluster`]. Such tests take turns.
+pub fn sealed(body: impl FnOnce(&Lab)) {
+    if seal::is_sealed() {
+        return seal::sealed_within(TEST_DEADLINE, body);
+    }
+    assert!(geteuid().is_root(), "the cluster suite needs root");
+    // Namespaces end with the seal. Cgroups do not, so they are kept from outside it.
+    let cgroups = cgroups::Reservation::take();
+    let outcome =
+        panic::catch_unwind(AssertUnwindSafe(|| seal::sealed_within(TEST_DEADLINE, body)));
+    cgroups.release();
+    outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));
+}
+
+/// A control plane and its workers. If the test fails, it prints their state and their logs.
+pub struct Cluster {
+    pub control_plane: Machine,
+    pub workers: Vec<Worker>,
+    began: Instant,
+}
+
+impl Cluster {
+    /// Returns once every worker has registered. With no network plugin, they are NotReady.
+    pub fn start(lab: &Lab, workers: &[NodeOptions]) -> Self {
+        let began = Instant::now();
+        share::create();
+        let control_plane = control_plane::boot(lab);
+        let mut cluster = Self { control_plane, workers: Vec::new(), began };
+        image::build_pause();
+        control_plane::start_controllers(&cluster);
+        cluster.join(lab, workers);
+        cluster.wait_for("pods may be created", "get serviceaccount default");
+        cluster
+    }
+
+    /// Boots more VMs, and returns once they have registered and their kube-proxy is at work.
+    pub fn join(&mut self, lab: &Lab, workers: &[NodeOptions]) {
+        let first = self.workers.len();
+        let api = self.control_plane.node.address();
+        self.workers.extend(workers.iter().map(|options| Worker::boot(lab, options)));
+        for (worker, options) in self.workers[first..].iter().zip(workers) {
+            worker.start_kubelet(self, api, options);
+        }
+        for worker in &self.workers[first..] {
+            self.wait_for("the node registers", &format!("get node {}", worker.name()));
+            worker.start_proxy(ProxyMode::Iptables);
+        }
+        self.wait_for_proxies(&self.workers[first..], ProxyMode::Iptables);
+    }
+
+    /// Restarts every kube-proxy in `mode`, with no rule left of the mode before.
+    pub fn set_proxy_mode(&self, mode: ProxyMode) {
+        for worker in &self.workers {
+            worker.stop_proxy();
+            worker.start_proxy(mode);
+        }
+        self.wait_for_proxies(&self.workers, mode);
+    }
+
+    fn wait_for_proxies(&self, workers: &[Worker], mode: ProxyMode) {
+        self.until("kube-proxy has written its rules", || {
+            workers.iter().all(|worker| worker.proxies_in(mode))
+        });
+    }
+
+    /// Imports an image archive on every worker.
+    pub fn load_image(&self, archive: &Path) {
+        let archive = share::copy_in(archive);
+        self.workers.iter().for_each(|worker| worker.import(&archive));
+    }
+
+    /// Runs kubectl as the administrator. It must succeed. Arguments are split at white space.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> String {
+        self.control_plane.run(&format!("kubectl {arguments}"))
+    }
+
+    /// What `kubectl get` prints for these arguments.
+    #[track_caller]
+    pub fn get(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get --output=json {arguments}"))).unwrap()
+    }
+
+    /// Applies a manifest that holds none of the product. For that, see [`Self::apply_shipped`].
+    #[track_caller]
+    pub fn apply(&self, manifest: impl ToString) {
+        self.control_plane.feed("kubectl apply --filename=-", &manifest.to_string());
+    }
+
+    /// A worker's `Ready` condition.
+    pub fn readiness(&self, worker: &Worker) -> Value {
+        let node = self.get(&format!("node {}", worker.name()));
+        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.find(|condition| condition["type"] == "Ready").cloned().unwrap_or_default()
+    }
+
+    /// Returns once `condition` holds. Fails the test if it never does, or if a daemon exits.
+    #[track_caller]
+    pub fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        while !condition() {
+            let exited: Vec<_> = self.machines().flat_map(Machine::exited_daemons).collect();
+            assert!(exited.is_empty(), "{exited:?} exited before {what}");
+            assert!(Instant::now() < deadline, "waited in vain until {what}");
+            thread::sleep(Duration::from_millis(250));
+        }
+    }
+
+    /// Waits until kubectl succeeds with these arguments.
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, arguments: &str) {
+        let line = format!("kubectl --request-timeout=20s {arguments}");
+        self.until(what, || self.control_plane.try_run(&line, "").status.success());
+    }
+
+    /// Names the part of the test that follows, so that a failure shows how far it came.
+    pub fn step(&self, name: &str) {
+        eprintln!("[{:5.1} s] {name}", self.began.elapsed().as_secs_f32());
+    }
+
+    fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.workers.iter().map(|worker| &worker.machine).chain([&self.control_plane])
+    }
+
+    fn print_state(&self) {
+        let show = |arguments: &str| {
+            let line = format!("kubectl --request-timeout=10s {arguments}");
+            let output = self.control_plane.try_run(&line, "");
+            let printed = [output.stdout, output.stderr].concat();
+            let text = String::from_utf8_lossy(&printed).into_owned();
+            print_tail(&format!("kubectl {arguments}"), &text, 40);
+            text
+        };
+        show("get nodes,pods,services,endpointslices --all-namespaces --output=wide");
+        show("get events --all-namespaces --sort-by=.lastTimestamp");
+        let pods = show("get pods --namespace=kube-system --output=name");
+        for pod in pods.lines().filter(|line| line.starts_with("pod/")) {
+            show(&format!("logs --namespace=kube-system --all-containers {pod}"));
+        }
+        for machine in self.machines() {
+            for (name, log) in machine.logs() {
+                print_tail(&format!("{name} on {}", machine.name), &log, 15);
+            }
+        }
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_state();
+        } else {
+            self.step("done");
+        }
+    }
+}
+
+fn print_tail(title: &str, text: &str, count: usize) {
+    eprintln!("----- {title}");
+    for line in text.lines().skip(text.lines().count().saturating_sub(count)) {
+        eprintln!("{line:.600}");
+    }
+}

@@ -1,0 +1,140 @@
+//! A VM that runs pods: containerd, kubelet and kube-proxy.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::control_plane::API_SERVICE;
+use super::pki::{self, PKI};
+use super::{Cluster, Machine, PAUSE_IMAGE, image};
+use crate::model::SUBNET;
+use crate::{Host, Lab};
+
+/// How a worker joins.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeOptions {
+    /// How many secondary addresses its NIC starts with.
+    pub secondaries: usize,
+    pub max_pods: u16,
+    /// The key of a `NoSchedule` taint that it registers with.
+    pub startup_taint: Option<&'static str>,
+}
+
+impl Default for NodeOptions {
+    fn default() -> Self {
+        Self { secondaries: 8, max_pods: 110, startup_taint: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProxyMode {
+    Iptables,
+    Nftables,
+}
+
+/// A Kubernetes node. Of CNI plugins it starts with only `portmap` and `bandwidth`.
+pub struct Worker {
+    pub machine: Machine,
+}
+
+impl Worker {
+    pub(super) fn boot(lab: &Lab, options: &NodeOptions) -> Self {
+        let machine = Machine::boot(lab.node(options.secondaries));
+        for plugin in ["bandwidth", "portmap"] {
+            let target = machine.path(&format!("/opt/cni/bin/{plugin}"));
+            fs::copy(machine.node.plugin(plugin), target).unwrap();
+        }
+        // Lowering a score takes CAP_SYS_RESOURCE, which root in a container may lack.
+        let config = format!(
+            r#"version = 2
+            [plugins."io.containerd.grpc.v1.cri"]
+            sandbox_image = "{PAUSE_IMAGE}"
+            restrict_oom_score_adj = true
+            disable_apparmor = true
+            cni = {{ bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d" }}"#
+        );
+        machine.write("/run/containerd.toml", config);
+        machine.start_daemon("containerd --config=/run/containerd.toml");
+        Self { machine }
+    }
+
+    /// The name of its Node object, and of its VM.
+    pub fn name(&self) -> &str {
+        &self.machine.name
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.machine.node.address()
+    }
+
+    pub(super) fn import(&self, archive: &Path) {
+        self.machine.run(&format!("ctr --namespace=k8s.io images import {}", archive.display()));
+    }
+
+    pub(super) fn start_kubelet(&self, cluster: &Cluster, api: Ipv4Addr, options: &NodeOptions) {
+        let (name, address) = (self.name(), self.address());
+        cluster.until("containerd answers", || {
+            self.machine.try_run("ctr version", "").status.success()
+        });
+        self.import(&image::archive(PAUSE_IMAGE));
+        pki::issue(name, &format!("/O=system:nodes/CN=system:node:{name}"), &[address], api);
+        self.machine.write("/run/kubelet.json", kubelet_config(name, options).to_string());
+        self.machine.start_daemon(&format!(
+            "kubelet --config=/run/kubelet.json --kubeconfig={} --node-ip={address}",
+            pki::kubeconfig(name)
+        ));
+    }
+
+    pub(super) fn start_proxy(&self, mode: ProxyMode) {
+        let mode = format!("{mode:?}").to_lowercase();
+        // Any other conntrack limit would resize a table that the whole kernel shares.
+        self.machine.start_daemon(&format!(
+            "kube-proxy --kubeconfig={} --proxy-mode={mode} --cluster-cidr={SUBNET}
+             --conntrack-max-per-core=0 --oom-score-adj=0",
+            pki::kubeconfig("proxy")
+        ));
+    }
+
+    pub(super) fn stop_proxy(&self) {
+        self.machine.stop_daemon("kube-proxy");
+        // Its status also reports modes that this kernel lacks. `proxies_in` judges the outcome.
+        self.machine.try_run("kube-proxy --cleanup", "");
+    }
+
+    /// Whether kube-proxy has rules in this mode, and in this mode alone.
+    pub(super) fn proxies_in(&self, mode: ProxyMode) -> bool {
+        let serves = |listing| {
+            let rules = self.machine.try_run(listing, "").stdout;
+            String::from_utf8_lossy(&rules).contains(&API_SERVICE.to_string())
+        };
+        serves("iptables-save") == (mode == ProxyMode::Iptables)
+            && serves("nft list table ip kube-proxy") == (mode == ProxyMode::Nftables)
+    }
+}
+
+fn kubelet_config(name: &str, options: &NodeOptions) -> Value {
+    let taint = options.startup_taint.map(|key| json!({"key": key, "effect": "NoSchedule"}));
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "authentication": {"x509": {"clientCAFile": format!("{PKI}/ca.crt")}},
+        "tlsCertFile": format!("{PKI}/{name}.crt"),
+        "tlsPrivateKeyFile": format!("{PKI}/{name}.key"),
+        "maxPods": options.max_pods,
+        "registerWithTaints": Vec::from_iter(taint),
+        "nodeStatusUpdateFrequency": "1s",
+        "cgroupDriver": "cgroupfs",
+        "failCgroupV1": false,
+        "failSwapOn": false,
+        "oomScoreAdj": 0,
+        // It exits sooner than write a sysctl of the whole kernel.
+        "protectKernelDefaults": true,
+        // There is no registry to bring a collected image back.
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "50Mi"},
+        "localStorageCapacityIsolation": false,
+    })
+}

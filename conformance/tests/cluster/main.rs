@@ -1,0 +1,17 @@
+//! Installs the shipped image on a real Kubernetes cluster in the lab. Needs root.
+//!
+//! A cluster takes seconds to start, so each test is one story of several named steps.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
+
+mod chart;
+mod guards;
+mod installation;
+mod manifest;
+mod services;
