@@ -1,0 +1,130 @@
+//! Every key of the conflist, by flag and by chart value.
+
+use azcni_conformance::{Host, sealed};
+use serde_json::{Value, json};
+
+use super::site::{BIN, CONF, CONFLIST, Site};
+use crate::packaging::chart;
+
+/// Every key of azcni's entry, and none at its default. The chart's values have the same shape.
+fn every_key() -> Value {
+    json!({
+        "mode": "bridge", "master": "eth0", "bridge": "azure7", "mtu": 1400,
+        "ipsToRouteViaHost": ["10.7.0.10", "10.7.0.11"], "disableHairpinOnHostInterface": true,
+        "dns": {
+            "nameservers": ["10.0.0.53", "10.0.0.54"], "domain": "example.test",
+            "search": ["a.test", "b.test"], "options": ["ndots:2", "rotate"],
+        },
+        "logLevel": "debug", "ipMasq": true, "nonMasqueradeCIDRs": ["10.0.0.0/8", "192.0.2.0/24"],
+        "blockMetadata": true, "metadataNamespaces": ["kube-system", "identity"],
+        "wireserverUrl": "http://127.0.0.1:9080", "imdsUrl": "http://127.0.0.1:9081",
+        "ipam": {
+            "type": "azure-vnet-ipam", "environment": "fileIpam", "subnet": "10.0.0.0/22",
+            "ipAddress": "10.0.0.5", "queryInterval": "30", "interfacesFile": "/run/site/nics.json",
+        },
+    })
+}
+
+const EVERY_FLAG: &str = "--mode bridge --master eth0 --bridge azure7 --mtu 1400
+    --ips-to-route-via-host 10.7.0.10,10.7.0.11 --disable-hairpin-on-host-interface
+    --dns-nameservers 10.0.0.53,10.0.0.54 --dns-domain example.test --dns-search a.test,b.test
+    --dns-options ndots:2,rotate --log-level debug --ip-masq
+    --non-masquerade-cidrs 10.0.0.0/8,192.0.2.0/24 --block-metadata
+    --metadata-namespaces kube-system,identity
+    --wireserver-url http://127.0.0.1:9080 --imds-url http://127.0.0.1:9081
+    --ipam-type azure-vnet-ipam --ipam-environment fileIpam --ipam-subnet 10.0.0.0/22
+    --ipam-ip-address 10.0.0.5 --ipam-query-interval 30 --ipam-interfaces-file /run/site/nics.json";
+
+#[track_caller]
+fn assert_has_every_key(site: &Site) {
+    let entry = site.entry();
+    for (key, value) in every_key().as_object().unwrap() {
+        assert_eq!(&entry[key], value, "{key}");
+    }
+}
+
+/// Runs the installer with the variables that the chart gives its container.
+#[track_caller]
+fn install_by_chart(site: &Site, mut values: Value) {
+    (values["binDir"], values["confDir"]) = (BIN.into(), CONF.into());
+    let mut command = site.command("--once");
+    command.envs(chart::variables(&chart::render("azcni", &values)));
+    site.node.run("mkdir -p /run/azcni-install");
+    site.exits(0, &mut command);
+}
+
+#[test]
+fn the_default_conflist_has_only_what_is_needed() {
+    sealed(|lab| {
+        let site = Site::new(lab, 1);
+        site.install("AZCNI_MTU= AZCNI_MODE= AZCNI_IP_MASQ= AZCNI_CHAIN= AZCNI_DNS_SEARCH=");
+        assert_eq!(site.conflist()["name"], "azure");
+        let mut entry = site.entry();
+        entry.as_object_mut().unwrap().remove("capabilities");
+        let expected = json!({
+            "type": "azcni", "mode": "transparent", "ipMasq": false, "blockMetadata": false,
+            "wireserverUrl": site.node.wireserver().url(), "imdsUrl": "http://127.0.0.1:8081",
+            "ipam": {"type": "azcni-ipam"},
+        });
+        assert_eq!(entry, expected);
+    });
+}
+
+#[test]
+fn every_key_can_be_set_by_flag_and_goes_when_the_flag_does() {
+    sealed(|lab| {
+        let site = Site::new(lab, 1);
+        site.install("");
+        let plain = site.conflist();
+        site.describe_nic("/run/site/nics.json");
+        site.install(EVERY_FLAG);
+        assert_has_every_key(&site);
+        site.install("");
+        assert_eq!(site.conflist(), plain);
+    });
+}
+
+#[test]
+fn every_key_can_be_set_by_chart_value() {
+    sealed(|lab| {
+        let site = Site::new(lab, 1);
+        site.describe_nic("/run/site/nics.json");
+        install_by_chart(&site, every_key());
+        assert_has_every_key(&site);
+    });
+}
+
+#[test]
+fn the_chart_sets_the_name_the_chain_and_the_keys_of_a_delegate() {
+    sealed(|lab| {
+        let site = Site::new(lab, 0);
+        site.provide(&["portmap", "host-local", "tuning"]);
+        install_by_chart(&site, json!({"binariesOnly": true, "v1Names": true}));
+        assert!(site.is_ours("azure-vnet") && !site.has(CONFLIST));
+
+        let ranges = json!([[{"subnet": "10.9.0.0/24"}]]);
+        let tuning = json!({"type": "tuning", "note": "$(AZCNI_BIN_DIR), \"$$\""});
+        let values = json!({
+            "networkName": "pods", "chain": [], "appendPlugins": [tuning], "takeOver": true,
+            "ipam": {"type": "host-local", "extra": {"ranges": ranges}},
+        });
+        install_by_chart(&site, values);
+        assert_eq!(site.conflist()["name"], "pods");
+        assert_eq!(site.entry()["ipam"], json!({"type": "host-local", "ranges": ranges}));
+        assert_eq!(site.conflist()["plugins"].as_array().unwrap()[1..], [tuning]);
+    });
+}
+
+#[test]
+fn each_mode_is_written_and_a_flag_outranks_its_variable() {
+    sealed(|lab| {
+        let site = Site::new(lab, 1);
+        for mode in ["bridge", "tunnel", "transparent"] {
+            site.install(&format!(
+                "AZCNI_MODE=tunnel AZCNI_IP_MASQ=true --mode {mode} --ip-masq=false"
+            ));
+            let entry = site.entry();
+            assert_eq!((&entry["mode"], &entry["ipMasq"]), (&json!(mode), &json!(false)));
+        }
+    });
+}

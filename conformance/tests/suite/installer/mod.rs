@@ -1,0 +1,14 @@
+//! `azcni-install`, seen from outside: its flags, its messages and the files that it leaves.
+
+mod bad_input;
+mod binaries;
+mod chain;
+mod cloud_init;
+mod disks;
+mod keys;
+mod neighbours;
+mod site;
+mod sleeping;
+mod uninstall;
+mod v1;
+mod waiting;
