@@ -28,15 +28,17 @@ impl Node {
         attachment: &Attachment,
         wiring: &Wiring,
     ) -> Result<Option<Link>, Error> {
+        let mut ownerless = None;
         for altname in attachment.ips().map(marks::altname) {
-            // The altname is proof enough where somebody has overwritten the alias.
-            let link = self.host.link_named(&altname)?;
-            if let Some(link) = link.filter(|link| owner(link).is_none_or(|id| id == attachment.id))
-            {
-                return Ok(Some(link));
+            let Some(link) = self.host.link_named(&altname)? else { continue };
+            match owner(&link) {
+                Some(id) if id == attachment.id => return Ok(Some(link)),
+                Some(_) => {}
+                None => ownerless = Some(link),
             }
         }
-        self.locate_by_alias(&attachment.id, &wiring.link)
+        // Where somebody has overwritten the alias, the altname is the only proof left.
+        Ok(self.locate_by_alias(&attachment.id, &wiring.link)?.or(ownerless))
     }
 
     pub(crate) fn locate_by_alias(
