@@ -16,7 +16,7 @@ pub enum Error {
     Occupied { file: String, kind: String },
     #[error("the new azcni binary does not accept the new conflist, so nothing was changed: {0}")]
     Check(String),
-    #[error("the conflist cannot be made from {origin}: {cause}")]
+    #[error("the conflist cannot be made from {origin}: {cause}, in that file or by a flag")]
     Inherited { origin: String, cause: azcni_config::Error },
     #[error("gave up after {timeout:?} (--timeout) of waiting for {reason}")]
     TimedOut { timeout: Duration, reason: String },

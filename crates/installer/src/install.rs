@@ -70,7 +70,7 @@ impl<'a> Installer<'a> {
         let outcome = self.converge();
         self.set_ready(match outcome {
             Ok(Progress::Done) => true,
-            Ok(Progress::Waiting(_)) => self.flags.with_agent,
+            Ok(Progress::Waiting(_)) => self.flags.with_agent && self.remembered.is_none(),
             Err(_) => false,
         })?;
         match &outcome {
@@ -113,25 +113,30 @@ impl<'a> Installer<'a> {
             path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o400 != 0);
         let is_current = survey.ours.as_ref() == Some(&document) && readable;
 
-        self.install_binaries(&document, is_current)?;
-        if self.flags.cloud_init
-            && let Err(error) = cloud_init::ensure(&places.host_root)
-        {
-            self.warn(&format!(
-                "cloud-init may take the pods' addresses at the next boot: {error}"
-            ));
+        let stage = || folder::stage(&path, 0o644, format!("{document:#}\n").as_bytes());
+
+        // An upgrade is all or nothing, so whatever could stop its conflist comes before the swap.
+        let mut staged = None;
+        if let Some(before) = self.remembered.as_ref().filter(|_| !is_current) {
+            // A source of addresses that has worked before holds nothing up by being away.
+            let is_proven = main_network(before).is_ok_and(|before| before.ipam == network.ipam);
+            if !is_proven && let Some(reason) = self.obstacle(&network) {
+                return Ok(Progress::Waiting(reason));
+            }
+            staged = Some(stage()?);
         }
+        self.install_binaries(&document, is_current)?;
+        self.restrain_cloud_init();
         if self.flags.binaries_only || is_current {
             return Ok(Progress::Done);
         }
-        // Once the source of addresses has been seen to work, its being away holds nothing up.
-        let proven = self.remembered.as_ref().and_then(|before| main_network(before).ok());
-        if proven.is_none_or(|before| before.ipam != network.ipam)
-            && let Some(reason) = self.obstacle(&network)
-        {
-            return Ok(Progress::Waiting(reason));
-        }
-        let staged = folder::stage(&path, 0o644, format!("{document:#}\n").as_bytes())?;
+        let staged = match staged {
+            Some(staged) => staged,
+            None => match self.obstacle(&network) {
+                Some(reason) => return Ok(Progress::Waiting(reason)),
+                None => stage()?,
+            },
+        };
         if survey.ours_is_damaged {
             folder::keep_as(&path, &path.with_added_extension("damaged"))?;
         }
@@ -179,6 +184,16 @@ impl<'a> Installer<'a> {
             .map_or_else(|| self.binaries.dir.join(PLUGIN), |first| first.staged.path.clone());
         probe::check(&program, document)?.iter().for_each(|warning| self.warn(warning));
         replacements.into_iter().try_for_each(|replacement| self.binaries.commit(replacement))
+    }
+
+    fn restrain_cloud_init(&mut self) {
+        if self.flags.cloud_init
+            && let Err(error) = cloud_init::ensure(&self.flags.places.host_root)
+        {
+            self.warn(&format!(
+                "cloud-init may take the pods' addresses at the next boot: {error}"
+            ));
+        }
     }
 
     /// Why a pod could not get an address now.
