@@ -58,7 +58,7 @@ spec:
           readinessProbe:
             exec:
               command: [azcni-install, ready]
-            periodSeconds: 30
+            periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 1
           resources:

@@ -8,12 +8,16 @@ use std::{
     io::{self, ErrorKind, Read},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use crate::Error;
 
 /// The name has no extension that a runtime or cloud-init would read.
 const STAGED: &str = ".azcni-staged-";
+const LOCK_WAIT: Duration = Duration::from_secs(30);
+const LOCK_POLL: Duration = Duration::from_millis(2);
 
 /// A synced file, not yet in place. Dropping it removes it.
 pub struct Staged {
@@ -90,9 +94,15 @@ pub fn tidy(dir: &Path) {
 pub fn lock(dir: &Path) -> Result<File, Error> {
     let folder =
         fs::create_dir_all(dir).and_then(|()| File::open(dir)).map_err(Error::io("open", dir))?;
-    match folder.try_lock() {
-        Ok(()) => Ok(folder),
-        Err(TryLockError::WouldBlock) => Err(Error::Busy(dir.into())),
-        Err(TryLockError::Error(cause)) => Err(Error::io("lock", dir)(cause)),
+    let started = Instant::now();
+    loop {
+        match folder.try_lock() {
+            Ok(()) => return Ok(folder),
+            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_WAIT => {
+                thread::sleep(LOCK_POLL)
+            }
+            Err(TryLockError::WouldBlock) => return Err(Error::Busy(dir.into())),
+            Err(TryLockError::Error(cause)) => return Err(Error::io("lock", dir)(cause)),
+        }
     }
 }

@@ -57,15 +57,7 @@ impl<'a> Installer<'a> {
     }
 
     pub fn pass(&mut self) -> Result<Progress, Error> {
-        let _lock = match folder::lock(&self.binaries.dir) {
-            Err(Error::Busy(dir)) => {
-                return Ok(Progress::Waiting(format!(
-                    "another installer to finish in {}",
-                    dir.display()
-                )));
-            }
-            other => other?,
-        };
+        let _lock = folder::lock(&self.binaries.dir)?;
         self.said_before = mem::take(&mut self.said);
         let outcome = self.converge();
         self.set_ready(match outcome {

@@ -19,7 +19,7 @@ startupProbe:
 readinessProbe:
   exec:
     command: [azcni-install, ready]
-  periodSeconds: 30
+  periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 1
 {{- with .Values.resources }}
