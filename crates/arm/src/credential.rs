@@ -1,0 +1,180 @@
+//! Chooses the identity: the variables, else azure.json, else the VM's own.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    SetupError, Variable,
+    azure_json::{AzureJson, read_text},
+    secret::Secret,
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Credential {
+    /// With the client id or resource id of a user-assigned identity.
+    Managed(Option<String>),
+    Application {
+        tenant: String,
+        client: String,
+        proof: Proof,
+    },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Proof {
+    Secret(Secret),
+    Federated(PathBuf),
+}
+
+impl Credential {
+    pub fn choose(variable: Variable, file: &AzureJson) -> Result<Self, SetupError> {
+        let client = variable("AZURE_CLIENT_ID");
+        let application = |proof| Self::application(variable, file, proof);
+        if let Some(path) = variable("AZURE_FEDERATED_TOKEN_FILE") {
+            return application(Proof::Federated(path.into()));
+        }
+        if let Some(secret) = variable("AZURE_CLIENT_SECRET") {
+            return application(Proof::Secret(Secret(secret)));
+        }
+        if variable("AZURE_CLIENT_CERTIFICATE_PATH").is_some() {
+            return Err(no_certificates("AZURE_CLIENT_CERTIFICATE_PATH"));
+        }
+        if file.flag("useFederatedWorkloadIdentityExtension")? {
+            let path =
+                required(variable, "AZURE_FEDERATED_TOKEN_FILE", file, "aadFederatedTokenFile");
+            return application(Proof::Federated(path?.into()));
+        }
+        let secret = file.text("aadClientSecret")?;
+        // Provisioners write "msi" where a managed identity leaves the field with no meaning.
+        if file.flag("useManagedIdentityExtension")? || secret.as_deref() == Some("msi") {
+            return Ok(Self::Managed(client.or(file.text("userAssignedIdentityID")?)));
+        }
+        // The file's secret or certificate cannot prove that we are some other client.
+        if let (Some(ours), Some(theirs)) = (&client, file.text("aadClientId")?)
+            && !ours.eq_ignore_ascii_case(&theirs)
+        {
+            return Ok(Self::Managed(client));
+        }
+        if let Some(secret) = secret {
+            return application(Proof::Secret(Secret(secret)));
+        }
+        if file.text("aadClientCertPath")?.is_some() {
+            return Err(no_certificates(&file.name("aadClientCertPath")));
+        }
+        Ok(Self::Managed(client))
+    }
+
+    fn application(variable: Variable, file: &AzureJson, proof: Proof) -> Result<Self, SetupError> {
+        let client = required(variable, "AZURE_CLIENT_ID", file, "aadClientId")?;
+        let tenant = required(variable, "AZURE_TENANT_ID", file, "tenantId")?;
+        // It becomes part of a path.
+        if tenant.starts_with('.')
+            || !tenant.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        {
+            return Err(SetupError(
+                "AZURE_TENANT_ID, or tenantId in azure.json, must be a GUID or a domain name"
+                    .into(),
+            ));
+        }
+        Ok(Self::Application { tenant, client, proof })
+    }
+}
+
+impl fmt::Display for Credential {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Managed(None) => write!(out, "the VM's managed identity"),
+            Self::Managed(Some(id)) => write!(out, "managed identity {id}"),
+            Self::Application { client, proof: Proof::Secret(_), .. } => {
+                write!(out, "service principal {client}")
+            }
+            Self::Application { client, .. } => write!(out, "workload identity {client}"),
+        }
+    }
+}
+
+/// The kubelet replaces this file as the token ages, so it is read for each use.
+pub fn federated_token(path: &Path) -> Result<Secret, String> {
+    let cause = match read_text(path) {
+        Ok(token) if !token.is_empty() => return Ok(Secret(token)),
+        Ok(_) => "is empty".into(),
+        Err(error) => format!("cannot be read: {error}"),
+    };
+    Err(format!(
+        "the federated token file {} {cause}; check AZURE_FEDERATED_TOKEN_FILE and its volume",
+        path.display()
+    ))
+}
+
+fn required(
+    variable: Variable,
+    name: &str,
+    file: &AzureJson,
+    key: &str,
+) -> Result<String, SetupError> {
+    variable(name).or(file.text(key)?).ok_or_else(|| {
+        SetupError(format!("the credential is incomplete: set {name}, or {key} in azure.json"))
+    })
+}
+
+fn no_certificates(setting: &str) -> SetupError {
+    SetupError(format!(
+        "{setting} asks for a client certificate, which is not supported; \
+         use a managed identity, workload identity or a client secret"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRINCIPAL: &str = r#"{"tenantId":"t","aadClientId":"c","aadClientSecret":"hunter2"}"#;
+
+    fn choose(variables: &[(&str, &str)], file: &str) -> String {
+        let variable =
+            |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        match Credential::choose(&variable, &AzureJson::parse("azure.json", file).unwrap()) {
+            Ok(credential) => credential.to_string(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn with_nothing_set_the_vm_is_the_identity() {
+        assert_eq!(choose(&[], "{}"), "the VM's managed identity");
+        assert_eq!(choose(&[("AZURE_CLIENT_ID", "u")], "{}"), "managed identity u");
+    }
+
+    #[test]
+    fn the_file_names_any_of_the_three_identities() {
+        let managed = r#"{"useManagedIdentityExtension":true,"userAssignedIdentityID":"u",
+            "aadClientSecret":"old"}"#;
+        let federated = r#"{"useFederatedWorkloadIdentityExtension":true,"tenantId":"t",
+            "aadClientId":"c","aadFederatedTokenFile":"/t","useManagedIdentityExtension":true}"#;
+        assert_eq!(choose(&[], PRINCIPAL), "service principal c");
+        assert_eq!(choose(&[], managed), "managed identity u");
+        assert_eq!(choose(&[], federated), "workload identity c");
+        assert_eq!(choose(&[], r#"{"aadClientSecret":"msi"}"#), "the VM's managed identity");
+    }
+
+    #[test]
+    fn variables_win_over_the_file() {
+        let managed = r#"{"useManagedIdentityExtension":true,"tenantId":"t"}"#;
+        let secret = [("AZURE_CLIENT_ID", "v"), ("AZURE_CLIENT_SECRET", "s")];
+        assert_eq!(choose(&secret, managed), "service principal v");
+        assert_eq!(
+            choose(&[("AZURE_FEDERATED_TOKEN_FILE", "/t")], PRINCIPAL),
+            "workload identity c"
+        );
+        assert_eq!(choose(&[("AZURE_CLIENT_ID", "u")], PRINCIPAL), "managed identity u");
+    }
+
+    #[test]
+    fn an_unusable_credential_is_refused_by_name() {
+        assert!(choose(&[], r#"{"aadClientCertPath":"/c"}"#).starts_with("aadClientCertPath in"));
+        assert!(choose(&[("AZURE_CLIENT_SECRET", "s")], "{}").contains("set AZURE_CLIENT_ID"));
+        assert!(choose(&[("AZURE_TENANT_ID", "a/b")], PRINCIPAL).contains("GUID"));
+    }
+}

@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use reqwest::StatusCode;
+
+/// Messages end up in Node conditions, events and CNI errors.
+pub(crate) const LONGEST_MESSAGE: usize = 600;
+
+/// A setting or a credential that cannot work. It never quotes a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub(crate) String);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    /// The cause and the remedy, on one line, with no token or secret.
+    pub message: String,
+    /// Set only when Resource Manager itself answered with an error status.
+    pub(crate) status: Option<StatusCode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    SubnetFull,
+    NicFull,
+    AddressTaken,
+    /// Changed, busy or superseded: read again and retry soon.
+    Conflict,
+    /// With the wait that Azure asked for.
+    Throttled(Option<Duration>),
+    MissingIdentity,
+    MissingRight,
+    /// Any other failure that will not pass by itself.
+    Refused,
+    /// A passing failure, or an answer that is malformed or never came.
+    Unavailable,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), status: None }
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(Kind::Unavailable, message)
+    }
+}
+
+impl Kind {
+    pub(crate) fn outcome(self) -> &'static str {
+        match self {
+            Self::Throttled(_) => "throttled",
+            Self::Conflict => "conflict",
+            Self::MissingIdentity | Self::MissingRight => "denied",
+            Self::SubnetFull | Self::NicFull | Self::AddressTaken | Self::Refused => "refused",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_control() || c.is_whitespace());
+    let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    if line.chars().count() <= LONGEST_MESSAGE {
+        return line;
+    }
+    line.chars().take(LONGEST_MESSAGE - 3).chain("...".chars()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_one_bounded_line() {
+        assert_eq!(one_line("a\r\n\u{1b}b\0"), "a b");
+        assert_eq!(one_line(&"é".repeat(5000)).chars().count(), LONGEST_MESSAGE);
+    }
+}

@@ -1,0 +1,103 @@
+//! Requests that are bounded in time and size and follow no redirect.
+
+use std::{error::Error as _, net::Ipv4Addr, time::Duration};
+
+use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, header::HeaderMap, redirect};
+use serde_json::Value;
+
+use crate::{Error, SetupError, Variable, trust};
+
+/// Eight full NICs take about 3 MiB.
+const LARGEST_ANSWER: usize = 8 << 20;
+const METADATA_PATIENCE: Duration = Duration::from_secs(10);
+const REMOTE_PATIENCE: Duration = Duration::from_secs(30);
+/// Compute is documented to ask for as much as 20 minutes.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30 * 60);
+
+pub struct Http {
+    /// Never uses a proxy.
+    pub metadata: Client,
+    /// Uses the proxy for HTTPS only, so a proxy never sees a token.
+    pub remote: Client,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Null if it is not JSON.
+    pub body: Value,
+}
+
+impl Http {
+    pub fn new(variable: Variable) -> Result<Self, SetupError> {
+        trust::keep_to_built_in_name_sources();
+        let tls = trust::tls(variable)?;
+        let builder = |patience| {
+            Client::builder()
+                .tls_backend_preconfigured(tls.clone())
+                .no_proxy()
+                .redirect(redirect::Policy::none())
+                // Plain HTTP is allowed to this name, so DNS must have no say in it.
+                .resolve("localhost", (Ipv4Addr::LOCALHOST, 0).into())
+                .timeout(patience)
+                .pool_idle_timeout(Duration::from_secs(30))
+                .user_agent(concat!("azcni/", env!("CARGO_PKG_VERSION")))
+        };
+        let mut remote = builder(REMOTE_PATIENCE);
+        if let Some(url) = variable("HTTPS_PROXY").or_else(|| variable("https_proxy")) {
+            // The value is not quoted, since it may hold a password.
+            let proxy =
+                Proxy::https(url).map_err(|_| SetupError("HTTPS_PROXY is no URL".into()))?;
+            let exempt = variable("NO_PROXY").or_else(|| variable("no_proxy"));
+            remote = remote.proxy(proxy.no_proxy(exempt.as_deref().and_then(NoProxy::from_string)));
+        }
+        let failed = |error| SetupError(format!("no HTTP client can be made: {}", causes(error)));
+        Ok(Self {
+            metadata: builder(METADATA_PATIENCE).build().map_err(failed)?,
+            remote: remote.build().map_err(failed)?,
+        })
+    }
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let seconds = self.header("retry-after")?.trim().parse().ok()?;
+        Some(Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER))
+    }
+}
+
+/// `server` starts the sentence that reports a failure.
+pub async fn send(server: &str, request: RequestBuilder) -> Result<Answer, Error> {
+    let failed = |error: reqwest::Error| {
+        let host = error.url().map(|url| format!(" at {}", url.authority())).unwrap_or_default();
+        Error::unavailable(if error.is_timeout() {
+            format!("{server}{host} did not answer in time")
+        } else {
+            format!("{server}{host} gave no answer: {}", causes(error))
+        })
+    };
+    let mut response = request.send().await.map_err(failed)?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        if bytes.len() + chunk.len() > LARGEST_ANSWER {
+            return Err(Error::unavailable(format!("{server} gave an answer of more than 8 MiB")));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    Ok(Answer {
+        status: response.status(),
+        headers: std::mem::take(response.headers_mut()),
+        body: serde_json::from_slice(json).unwrap_or_default(),
+    })
+}
+
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let sources = std::iter::successors(error.source(), |&cause| cause.source());
+    sources.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
+}

@@ -1,0 +1,74 @@
+//! The instance metadata service: which VM this is, and its managed identities' tokens.
+
+use url::Url;
+
+use crate::{
+    Error, Kind, cloud,
+    http::{self, Answer, Http},
+    vm::text,
+};
+
+const SERVER: &str = "the instance metadata service";
+
+pub struct Instance {
+    pub vm_id: String,
+    pub cloud: Option<String>,
+}
+
+pub async fn instance(http: &Http, base: &Url) -> Result<Instance, Error> {
+    let answer =
+        get(http, base, "/metadata/instance/compute", &[("api-version", "2021-01-01")]).await?;
+    if !answer.status.is_success() {
+        let passing = matches!(answer.status.as_u16(), 410 | 429 | 500..);
+        return Err(Error::new(
+            if passing { Kind::Unavailable } else { Kind::Refused },
+            format!("{SERVER} answered with HTTP status {}; check --imds-url", answer.status),
+        ));
+    }
+    let vm_id = text(&answer.body, "/resourceId")
+        .filter(|id| id.to_ascii_lowercase().starts_with("/subscriptions/"))
+        .ok_or_else(|| Error::unavailable(format!("{SERVER} gave no resourceId for this VM")))?;
+    let cloud = text(&answer.body, "/azEnvironment").map(str::to_owned);
+    Ok(Instance { vm_id: vm_id.into(), cloud })
+}
+
+pub async fn token(
+    http: &Http,
+    base: &Url,
+    audience: &str,
+    identity: Option<&str>,
+) -> Result<Answer, Error> {
+    let mut query = vec![("api-version", "2018-02-01"), ("resource", audience)];
+    query.extend(identity.map(|id| {
+        let by_resource = id.to_ascii_lowercase().contains("/subscriptions/");
+        (if by_resource { "msi_res_id" } else { "client_id" }, id)
+    }));
+    get(http, base, "/metadata/identity/oauth2/token", &query).await
+}
+
+/// Only the id tells: a Flexible VM has a scale set's name too, but the id of a plain VM.
+pub fn is_uniform(vm_id: &str) -> bool {
+    vm_id
+        .rsplit('/')
+        .nth(3)
+        .is_some_and(|kind| kind.eq_ignore_ascii_case("virtualMachineScaleSets"))
+}
+
+async fn get(http: &Http, base: &Url, path: &str, query: &[(&str, &str)]) -> Result<Answer, Error> {
+    let mut url = cloud::below(base, path);
+    url.query_pairs_mut().extend_pairs(query);
+    http::send(SERVER, http.metadata.get(url).header("Metadata", "true")).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_id_below_a_scale_set_is_uniform() {
+        let group =
+            "/subscriptions/s/resourceGroups/virtualMachineScaleSets/providers/Microsoft.Compute";
+        assert!(is_uniform(&format!("{group}/VIRTUALMACHINESCALESETS/a/virtualMachines/3")));
+        assert!(!is_uniform(&format!("{group}/virtualMachines/a_1b2c3d4e")));
+    }
+}

@@ -1,0 +1,179 @@
+//! Tokens and Azure Resource Manager, as far as NICs go.
+//!
+//! Nothing here backs off or decides: a read is a read, a write is one PUT followed to its end,
+//! and a failure says what kind it is, so that the caller can choose when to come back.
+
+mod azure_json;
+mod client;
+mod cloud;
+mod credential;
+mod edit;
+mod error;
+mod http;
+mod imds;
+mod operation;
+mod refusal;
+mod secret;
+mod token;
+mod trust;
+mod vm;
+
+use std::{
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use reqwest::StatusCode;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::{
+    client::{Client, Request},
+    vm::{Document, Resource},
+};
+pub use crate::{
+    edit::Edit,
+    error::{Error, Kind, SetupError},
+    vm::{Configuration, Nic, State, Vm},
+};
+
+const LONGEST_READ: Duration = Duration::from_secs(90);
+/// A VM has at most eight NICs, so this allows for pages of one, and some empty ones.
+const MOST_PAGES: usize = 16;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub arm_url: Option<String>,
+    pub authority_url: Option<String>,
+    pub imds_url: String,
+    pub cloud: Option<String>,
+    /// `None` is the default path, if it exists.
+    pub azure_json: Option<PathBuf>,
+}
+
+/// One request to Resource Manager.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// `GET`, `PUT` or `POLL`.
+    pub verb: &'static str,
+    /// `ok`, `throttled`, `conflict`, `denied`, `refused` or `unavailable`.
+    pub outcome: &'static str,
+    pub duration: Duration,
+}
+
+pub struct Arm {
+    client: Client,
+    /// The ids of a standalone or Flexible VM's NICs. They change only while the VM is stopped.
+    nic_ids: Mutex<Option<Vec<String>>>,
+}
+
+impl Arm {
+    /// Checks the settings and the credential, without the network, and makes ring the process's
+    /// TLS provider.
+    pub fn new(
+        settings: Settings,
+        variable: &dyn Fn(&str) -> Option<String>,
+        observer: Box<dyn Fn(Call) + Send + Sync>,
+    ) -> Result<Self, SetupError> {
+        let variable = |name: &str| {
+            variable(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Ok(Self { client: Client::new(&settings, &variable, observer)?, nic_ids: Mutex::default() })
+    }
+
+    /// The VM's NICs now. `relist` asks again which NICs it has.
+    pub async fn read(&self, relist: bool) -> Result<Vm, Error> {
+        timeout(LONGEST_READ, self.read_vm(relist))
+            .await
+            .unwrap_or_else(|_| {
+                Err(Error::unavailable(format!("reading the VM took more than {LONGEST_READ:?}")))
+            })
+            .map_err(|error| self.client.publish(error))
+    }
+
+    /// One PUT, on condition that nothing has changed since `vm` was read, followed to its end.
+    /// An empty edit retries a failed NIC. After any error the write may still have taken effect.
+    pub async fn write(&self, vm: &Vm, nic: &Nic, edit: &Edit) -> Result<(), Error> {
+        self.write_nic(vm, nic, edit).await.map_err(|error| self.client.publish(error))
+    }
+
+    async fn write_nic(&self, vm: &Vm, nic: &Nic, edit: &Edit) -> Result<(), Error> {
+        let document = &nic.document;
+        let body = edit.apply(vm.uniform, nic)?;
+        let etag = document.etag.as_deref().ok_or_else(|| {
+            Error::unavailable(format!(
+                "Azure gave no ETag for {}, and a write without one could undo another's",
+                document.resource
+            ))
+        })?;
+        let request = Request::Put { body: &body, etag };
+        let outcome = async {
+            let url = self.client.url(&document.resource).await?;
+            let answer = self.client.call(request, &url, &document.resource).await?;
+            operation::follow(&self.client, &document.resource, &answer).await
+        };
+        outcome.await.map_err(|error| edit.explain(nic, error))
+    }
+
+    async fn read_vm(&self, relist: bool) -> Result<Vm, Error> {
+        let vm_id = &self.client.place().await?.vm_id;
+        if imds::is_uniform(vm_id) {
+            let instance = self.get(Resource::Instance(vm_id.clone())).await?;
+            let nics = self.list(&Resource::InstanceNics(vm_id.clone())).await?;
+            return Vm::of_instance(instance, &nics);
+        }
+        let remembered = lock(&self.nic_ids).clone().filter(|_| !relist);
+        let ids = match &remembered {
+            Some(ids) => ids.clone(),
+            None => vm::nic_ids(&self.get(Resource::Vm(vm_id.clone())).await?)?,
+        };
+        *lock(&self.nic_ids) = Some(ids.clone());
+        let mut nics = Vec::new();
+        for id in ids {
+            nics.push(self.get(Resource::Nic(id)).await.map_err(|mut error| {
+                if error.status == Some(StatusCode::NOT_FOUND) {
+                    *lock(&self.nic_ids) = None;
+                    if remembered.is_some() {
+                        // The next read may well find its successor.
+                        error.kind = Kind::Unavailable;
+                    }
+                }
+                error
+            })?);
+        }
+        Vm::of_nics(nics).inspect_err(|_| *lock(&self.nic_ids) = None)
+    }
+
+    async fn get(&self, resource: Resource) -> Result<Document, Error> {
+        let url = self.client.url(&resource).await?;
+        let answer = self.client.call(Request::Get, &url, &resource).await?;
+        let etag = vm::text(&answer.body, "/etag").or(answer.header("etag")).map(str::to_owned);
+        Ok(Document { resource, etag, body: answer.body })
+    }
+
+    async fn list(&self, resource: &Resource) -> Result<Vec<Value>, Error> {
+        let mut url = self.client.url(resource).await?;
+        let mut entries = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let page = self.client.call(Request::Get, &url, resource).await?.body;
+            let values = page.get("value").and_then(Value::as_array);
+            entries.extend_from_slice(values.ok_or_else(|| resource.malformed("it is no list"))?);
+            if entries.len() > vm::MOST_NICS {
+                return Err(resource.malformed("it has too many entries"));
+            }
+            let Some(link) = vm::text(&page, "/nextLink") else { return Ok(entries) };
+            url = cloud::link(&url, link)
+                .ok_or_else(|| resource.malformed("its nextLink leads to another host"))?;
+        }
+        Err(resource.malformed(&format!("it has more than {MOST_PAGES} pages")))
+    }
+}
+
+/// What our locks guard is whole at every step, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An environment variable, trimmed. An empty one is unset.
+type Variable<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -1,0 +1,89 @@
+use serde_json::json;
+
+use super::*;
+
+const GROUP: &str = "/subscriptions/s/resourceGroups/nodes";
+
+/// Status 200 stands for a failed operation.
+fn read(status: u16, error: Value) -> Error {
+    let resource =
+        Resource::Nic(format!("{GROUP}/providers/Microsoft.Network/networkInterfaces/n"));
+    let attempt =
+        Attempt { credential: &Credential::Managed(None), resource: &resource, write: true };
+    let headers = [("retry-after".parse().unwrap(), 7.into())].into_iter().collect();
+    let answer =
+        Answer { status: status.try_into().unwrap(), headers, body: json!({"error": error}) };
+    if status == 200 { attempt.failed("Failed", &answer) } else { attempt.refused(&answer) }
+}
+
+fn kind(status: u16, codes: &[&str]) -> Kind {
+    let nest = |inner, code| json!({"code": code, "details": [inner]});
+    read(status, codes.iter().rev().fold(Value::Null, nest)).kind
+}
+
+#[test]
+fn a_code_counts_at_any_depth_and_with_any_status() {
+    for status in [200, 400, 409] {
+        assert_eq!(kind(status, &["Outer", "Middle", "subnetisfull"]), Kind::SubnetFull);
+        assert_eq!(
+            kind(status, &["SecondaryIpConfigurationCountPerVMSSVMExceeded"]),
+            Kind::NicFull
+        );
+        assert_eq!(kind(status, &["PrivateIPAddressInUse"]), Kind::AddressTaken);
+        assert_eq!(kind(status, &["AnotherOperationInProgress"]), Kind::Conflict);
+        assert_eq!(kind(status, &["ExpiredAuthenticationToken"]), Kind::MissingIdentity);
+        assert_eq!(kind(status, &["OperationNotAllowed"]), Kind::Refused);
+    }
+}
+
+#[test]
+fn a_busy_resource_is_not_throttling() {
+    let throttled = Kind::Throttled(Some(Duration::from_secs(7)));
+    assert_eq!(kind(429, &["RetryableError", "ReferencedResourceNotProvisioned"]), Kind::Conflict);
+    assert_eq!(kind(429, &["RetryableErrorDueToAnotherOperation"]), Kind::Conflict);
+    assert_eq!(kind(429, &["Outer", "RetryableErrorDueToAnotherOperation"]), Kind::Conflict);
+    assert_eq!(kind(429, &["OperationNotAllowed", "TooManyRequests"]), throttled);
+    assert_eq!(kind(429, &[]), throttled);
+}
+
+#[test]
+fn without_a_known_code_the_status_decides() {
+    assert_eq!(kind(412, &[]), Kind::Conflict);
+    assert_eq!(kind(403, &["RequestDisallowedByPolicy"]), Kind::Refused);
+    assert_eq!(kind(503, &["Novel"]), Kind::Unavailable);
+    assert_eq!(kind(307, &[]), Kind::Unavailable);
+    assert_eq!(kind(200, &["InternalServerError"]), Kind::Unavailable);
+}
+
+fn linked(subnet: &str) -> String {
+    let message = format!(
+        "The client 'c' with object id 'o-1' has permission to perform action 'A.B/nics/write' on \
+         scope '{GROUP}'; however, it does not have permission to perform action(s) \
+         'A.B/subnets/join/action' on the linked scope(s) '{subnet},/other' (respectively)."
+    );
+    read(403, json!({"code": "LinkedAuthorizationFailed", "message": message})).message
+}
+
+#[test]
+fn a_linked_refusal_names_the_right_that_is_missing() {
+    assert_eq!(
+        linked("/net/subnets/a"),
+        "the VM's managed identity lacks A.B/subnets/join/action on /net/subnets/a; run: az role \
+         assignment create --assignee-object-id o-1 --assignee-principal-type ServicePrincipal \
+         --role azcni --scope /net/subnets/a"
+    );
+}
+
+#[test]
+fn the_command_stays_whole_with_the_longest_names() {
+    let subnet = format!("/{}", "n".repeat(360));
+    let message = linked(&subnet);
+    assert!(message.len() <= LONGEST_MESSAGE && message.ends_with(&subnet), "{message}");
+}
+
+#[test]
+fn a_refusal_in_unknown_words_is_explained_from_the_request() {
+    let message = read(403, json!({"code": "AuthorizationFailed", "message": "No."})).message;
+    assert!(message.contains("lacks Microsoft.Network/networkInterfaces/write"), "{message}");
+    assert!(message.ends_with(&format!("--scope {GROUP}")), "{message}");
+}
