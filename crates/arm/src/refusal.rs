@@ -84,7 +84,8 @@ impl Attempt<'_> {
         };
         let verb = if self.write { "Writing" } else { "Reading" };
         let (resource, codes) = (self.resource, said.codes.join(", "));
-        Error::new(kind, format!("{lead}{verb} {resource} gave {status} {codes}: {text}"))
+        let message = format!("{lead}{verb} {resource} gave {status} {codes}: {text}");
+        Error::new(kind, message.trim_end_matches([' ', ':']))
     }
 
     /// Only the prose names the action and the scope. Where it cannot be read, our request does.
