@@ -1,5 +1,5 @@
-# docs/installer.md describes the settings. One that is null or empty is not passed on, so the
-# installer's default holds, or what it inherits from Azure CNI v1's conflist.
+# docs/installer.md and docs/agent.md describe the settings. One that is null or empty is not passed
+# on, so the program's default holds, or what the installer inherits from Azure CNI v1's conflist.
 
 # hack/image builds this name and no registry has it. hack/publish writes values that replace it.
 image:
@@ -64,3 +64,52 @@ ipam:
   interfacesFile: ""
   # A delegate's own keys.
   extra: {}
+
+# The agent. It takes wireserverUrl and imdsUrl from above.
+agent:
+  # Without it, pods get only the addresses that were put on the NIC beforehand.
+  enabled: true
+  pool: ""
+  warm: null
+  firstClaim: null
+  maxPods: null
+  releaseAfter: ""
+  startupTaint: ""
+  taintWhenExhausted: null
+  exhaustionTaint: ""
+  metadataInterval: ""
+  resyncInterval: ""
+  listen: 0.0.0.0:9642
+  logLevel: ""
+  cloud: ""
+  armUrl: ""
+  authorityUrl: ""
+  # With none of these, the VM's managed identity. clientId alone picks a user-assigned one.
+  identity:
+    clientId: ""
+    tenantId: ""
+    # Workload identity, as the service account RELEASE-agent.
+    federated: false
+    audience: api://AzureADTokenExchange
+    # A Secret in the DaemonSet's namespace.
+    clientSecret:
+      name: ""
+      key: clientSecret
+  # A file on every node, such as /etc/kubernetes/azure.json. Unless named here, it is not mounted.
+  azureJson: ""
+  # For nodes that cannot reach the Service `kubernetes`, as before kube-proxy runs.
+  apiServer:
+    host: ""
+    port: 443
+  # For Resource Manager and the token authority. The API server is always added to noProxy.
+  httpsProxy: ""
+  noProxy: []
+  # A ConfigMap of PEM certificates, which replace the built-in ones.
+  caBundle:
+    configMap: ""
+    key: ca.crt
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+  extraEnv: []

@@ -80,6 +80,7 @@ interfaces: {path: {{ .ipam.interfacesFile | default "/etc/kubernetes/interfaces
   "BINARIES_ONLY" (.binariesOnly | default "")
   "V1_NAMES" (.v1Names | default "")
   "TAKE_OVER" (.takeOver | default "")
+  "WITH_AGENT" (.agent.enabled | default "")
   "CLOUD_INIT" .cloudInit
   "NETWORK_NAME" .networkName
   "CHAIN" (kindIs "slice" .chain | ternary (.chain | default "none") "")

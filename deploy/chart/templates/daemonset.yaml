@@ -20,6 +20,11 @@ spec:
     spec:
       hostNetwork: true
       priorityClassName: system-node-critical
+      {{- if .Values.agent.enabled }}
+      # The node's resolver, since cluster DNS cannot start before this pod has.
+      dnsPolicy: Default
+      serviceAccountName: {{ printf "%s-agent" .Release.Name | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       tolerations:
@@ -40,5 +45,11 @@ spec:
           type: RuntimeDefault
       containers:
         - {{ include "azcni.install.container" . | indent 10 | trim }}
+        {{- if .Values.agent.enabled }}
+        - {{ include "azcni.agent.container" . | indent 10 | trim }}
+        {{- end }}
       volumes:
         {{- include "azcni.install.volumes" . | nindent 8 }}
+        {{- if .Values.agent.enabled }}
+        {{- include "azcni.agent.volumes" . | nindent 8 }}
+        {{- end }}

@@ -8,7 +8,7 @@ use std::process::{Child, Stdio};
 use azcni_conformance::{Host, Node, eventually, sealed};
 use serde_json::{Value, json};
 
-use super::chart::{container, parse, template};
+use super::chart::{container, object, objects, pod, template};
 use super::tools::{CHECKOUT, COPY, assert_refused, hack, printed, workstation};
 
 const REGISTRY: &str = "127.0.0.1:5000";
@@ -106,9 +106,10 @@ fn the_image_holds_only_licences_and_binaries_that_need_no_library() {
         let found = node.run(r"find /run/root ! -type d -printf %P\n");
         let mut files: Vec<_> = found.lines().collect();
         files.sort_unstable();
-        let binaries = ["usr/local/bin/azcni", "usr/local/bin/azcni-install"];
+        let binaries =
+            ["usr/local/bin/azcni", "usr/local/bin/azcni-agent", "usr/local/bin/azcni-install"];
         let licences = ["usr/local/share/doc/azcni/LICENSE", "usr/local/share/doc/azcni/NOTICE"];
-        assert_eq!(files, [binaries, licences].concat());
+        assert_eq!(files, [&binaries[..], &licences].concat());
 
         for binary in binaries {
             let mut chroot = node.command("chroot");
@@ -130,13 +131,18 @@ fn publish_pushes_the_given_image_and_writes_only_files_that_point_at_it() {
         assert_eq!(outside_dist(&node), before);
         assert_eq!(
             node.run(&format!("ls {COPY}/dist")),
-            "azcni-installer.yaml\nazcni-values.yaml\n"
+            "azcni-installer.yaml\nazcni-values.yaml\nazcni.yaml\n"
         );
-        let flat = parse(&node.read(&format!("{COPY}/dist/azcni-installer.yaml")));
-        let values = node.read(&format!("{COPY}/dist/azcni-values.yaml"));
-        assert_eq!(parse(&printed(template("azcni", &values))), flat);
+        let written = |file| node.read(&format!("{COPY}/dist/{file}.yaml"));
+        let (flat, values) = (written("azcni"), written("azcni-values"));
+        assert_eq!(objects(&printed(template("azcni", &values))), objects(&flat));
+        let alone = printed(template("azcni", &format!("{values}agent: {{enabled: false}}")));
+        assert_eq!(objects(&alone), objects(&written("azcni-installer")));
 
-        let (name, digest) = container(&flat)["image"].as_str().unwrap().split_once('@').unwrap();
+        let daemon_set = object(&flat, "DaemonSet");
+        let image = container(&daemon_set)["image"].as_str().unwrap();
+        assert_eq!(pod(&daemon_set)["containers"][1]["image"], image);
+        let (name, digest) = image.split_once('@').unwrap();
         assert_eq!(name, format!("{team}/azcni:{VERSION}"));
         assert!(manifest(&node, VERSION).contains(digest));
         let contents = unpack(&node);

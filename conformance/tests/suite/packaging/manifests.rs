@@ -1,34 +1,21 @@
-//! The flat manifest, and the pod that it describes.
+//! The flat manifests, and the installer's pod.
 
 use std::fs;
 
 use azcni_conformance::{Host, sealed};
 use serde_json::{Value, json};
 
-use super::chart::{container, parse, pod, render, variables};
+use super::chart::{container, host_paths, objects, pod, render, variables};
 use super::tools::{CHECKOUT, COPY, assert_refused, hack, printed, workstation};
 
 fn shipped() -> Value {
-    parse(&fs::read_to_string(format!("{CHECKOUT}/deploy/azcni-installer.yaml")).unwrap())
-}
-
-/// Each host path with its access, such as `/usr/lib ro`, sorted.
-fn host_paths(daemon_set: &Value) -> Vec<String> {
-    let mounts = container(daemon_set)["volumeMounts"].as_array().unwrap();
-    let describe = |volume: &Value| {
-        let path = volume["hostPath"]["path"].as_str()?;
-        let mount = mounts.iter().find(|mount| mount["name"] == volume["name"]).unwrap();
-        assert_eq!(mount["mountPath"], path);
-        Some(format!("{path} {}", if mount["readOnly"] == true { "ro" } else { "rw" }))
-    };
-    let volumes = pod(daemon_set)["volumes"].as_array().unwrap();
-    let mut paths: Vec<_> = volumes.iter().filter_map(describe).collect();
-    paths.sort();
-    paths
+    let manifest = fs::read_to_string(format!("{CHECKOUT}/deploy/azcni-installer.yaml")).unwrap();
+    let [daemon_set] = objects(&manifest).try_into().expect("the installer needs no RBAC");
+    daemon_set
 }
 
 #[test]
-fn the_flat_manifest_is_current_and_a_stale_one_is_caught() {
+fn the_flat_manifests_are_current_and_a_stale_one_is_caught() {
     sealed(|lab| {
         let node = workstation(lab);
         printed(hack(&node, "manifests", &["--check"]));
@@ -37,6 +24,11 @@ fn the_flat_manifest_is_current_and_a_stale_one_is_caught() {
         assert_refused(&hack(&node, "manifests", &["--check"]), "stale");
         printed(hack(&node, "manifests", &[]));
         assert!(node.read(&format!("{COPY}/deploy/azcni-installer.yaml")).contains("17Mi"));
+
+        node.run(&format!("sed -i s/32Mi/33Mi/ {COPY}/deploy/chart/values.yaml"));
+        assert_refused(&hack(&node, "manifests", &["--check"]), "azcni.yaml is stale");
+        printed(hack(&node, "manifests", &[]));
+        assert!(node.read(&format!("{COPY}/deploy/azcni.yaml")).contains("33Mi"));
     });
 }
 
@@ -78,6 +70,7 @@ fn the_pod_has_no_privilege_and_only_the_host_paths_that_it_needs() {
         let daemon_set = shipped();
         let (pod, container) = (pod(&daemon_set), container(&daemon_set));
         assert_eq!(pod["automountServiceAccountToken"], false);
+        assert!(!daemon_set.to_string().contains("serviceAccount"));
         assert_eq!(pod["containers"].as_array().unwrap().len(), 1);
         for key in ["hostPID", "hostIPC", "initContainers"] {
             assert!(pod[key].is_null(), "{key}");
@@ -88,7 +81,7 @@ fn the_pod_has_no_privilege_and_only_the_host_paths_that_it_needs() {
         });
         assert_eq!(container["securityContext"], confined);
         let paths = ["/etc/cloud rw", "/etc/cni/net.d rw", "/opt/cni/bin rw", "/usr/lib ro"];
-        assert_eq!(host_paths(&daemon_set), paths);
+        assert_eq!(host_paths(&daemon_set, container), paths);
     });
 }
 
@@ -101,7 +94,7 @@ fn the_host_paths_follow_the_values() {
         });
         let daemon_set = render("azcni", &values);
         let paths = ["/etc/kubernetes/interfaces.json ro", "/var/cni/bin rw", "/var/cni/conf rw"];
-        assert_eq!(host_paths(&daemon_set), paths);
+        assert_eq!(host_paths(&daemon_set, container(&daemon_set)), paths);
         assert!(variables(&daemon_set).contains(&("AZCNI_CLOUD_INIT".into(), "false".into())));
     });
 }

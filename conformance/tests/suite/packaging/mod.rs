@@ -1,5 +1,6 @@
-//! What is shipped around the binaries: the chart, the flat manifest, the image and its publishing.
+//! What is shipped around the binaries: the chart, the manifests, the unit and the image.
 
+mod agent;
 pub mod chart;
 mod image;
 mod manifests;

@@ -1,0 +1,239 @@
+# Rendered from deploy/chart by hack/manifests.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "azcni-agent"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: azcni
+    app.kubernetes.io/instance: "azcni"
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "azcni-agent"
+  labels:
+    app.kubernetes.io/name: azcni
+    app.kubernetes.io/instance: "azcni"
+rules:
+  # Its Node's max-pods, annotations and taints.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  # The condition.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Pods that are bound to its Node, and so about to need an address.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "azcni-agent"
+  labels:
+    app.kubernetes.io/name: azcni
+    app.kubernetes.io/instance: "azcni"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "azcni-agent"
+subjects:
+  - kind: ServiceAccount
+    name: "azcni-agent"
+    namespace: "kube-system"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: "azcni"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: azcni
+    app.kubernetes.io/instance: "azcni"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: azcni
+      app.kubernetes.io/instance: "azcni"
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: azcni
+        app.kubernetes.io/instance: "azcni"
+    spec:
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      # The node's resolver, since cluster DNS cannot start before this pod has.
+      dnsPolicy: Default
+      serviceAccountName: "azcni-agent"
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsUser: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: install
+          image: "localhost/azcni:dev"
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: AZCNI_BIN_DIR
+              value: "/opt/cni/bin"
+            - name: AZCNI_CLOUD_INIT
+              value: "true"
+            - name: AZCNI_CONF_DIR
+              value: "/etc/cni/net.d"
+            - name: AZCNI_READY_FILE
+              value: "/run/azcni-install/ready"
+            - name: AZCNI_WITH_AGENT
+              value: "true"
+          # The wait for an address has no bound, and a restart would not shorten it.
+          startupProbe:
+            exec:
+              command: [azcni-install, ready]
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 100000
+          readinessProbe:
+            exec:
+              command: [azcni-install, ready]
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 1
+          resources:
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          securityContext:
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: ready
+              mountPath: /run/azcni-install
+            - name: cloud-init-code
+              mountPath: "/usr/lib"
+              readOnly: true
+            - name: cloud-init-conf
+              mountPath: "/etc/cloud"
+            - name: cni-bin
+              mountPath: "/opt/cni/bin"
+            - name: cni-conf
+              mountPath: "/etc/cni/net.d"
+        - name: agent
+          image: "localhost/azcni:dev"
+          imagePullPolicy: IfNotPresent
+          command: [azcni-agent]
+          env:
+            - name: AZCNI_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: AZCNI_LISTEN
+              value: "0.0.0.0:9642"
+          ports:
+            - name: metrics
+              containerPort: 9642
+          # Neither path fails because Azure or the API server does, so no rollout stalls on them.
+          startupProbe:
+            httpGet:
+              port: metrics
+              path: /readyz
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          readinessProbe:
+            httpGet:
+              port: metrics
+              path: /readyz
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              port: metrics
+              path: /healthz
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: ledger
+              mountPath: /run/azcni
+            - name: addresses
+              mountPath: /var/lib/azcni
+            - name: kubernetes-token
+              mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+              readOnly: true
+      volumes:
+        - name: ready
+          emptyDir: {}
+        - name: cloud-init-code
+          hostPath:
+            path: "/usr/lib"
+            type: Directory
+        - name: cloud-init-conf
+          hostPath:
+            path: "/etc/cloud"
+            type: DirectoryOrCreate
+        - name: cni-bin
+          hostPath:
+            path: "/opt/cni/bin"
+            type: DirectoryOrCreate
+        - name: cni-conf
+          hostPath:
+            path: "/etc/cni/net.d"
+            type: DirectoryOrCreate
+        - name: ledger
+          hostPath:
+            path: /run/azcni
+            type: DirectoryOrCreate
+        - name: addresses
+          hostPath:
+            path: /var/lib/azcni
+            type: DirectoryOrCreate
+        # Mounted automatically, it would reach the installer too.
+        - name: kubernetes-token
+          projected:
+            sources:
+              - serviceAccountToken:
+                  path: token
+                  expirationSeconds: 3600
+              - configMap:
+                  name: kube-root-ca.crt
+                  items:
+                    - key: ca.crt
+                      path: ca.crt
+              - downwardAPI:
+                  items:
+                    - path: namespace
+                      fieldRef:
+                        fieldPath: metadata.namespace

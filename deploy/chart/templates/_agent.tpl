@@ -1,0 +1,194 @@
+{{/* The `agent` container, and the volumes that it needs. */}}
+
+{{- define "azcni.agent.container" -}}
+{{- $agent := .Values.agent -}}
+{{- include "azcni.agent.check" .Values -}}
+name: agent
+image: {{ include "azcni.image" .Values.image | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [azcni-agent]
+env:
+  - name: AZCNI_NODE_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: spec.nodeName
+  {{- include "azcni.agent.env" .Values | trim | nindent 2 }}
+  {{- with $agent.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+ports:
+  - name: metrics
+    containerPort: {{ splitList ":" $agent.listen | last }}
+# Neither path fails because Azure or the API server does, so no rollout stalls on them.
+startupProbe:
+  {{- include "azcni.agent.get" (list $agent.listen "/readyz") | nindent 2 }}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 150
+readinessProbe:
+  {{- include "azcni.agent.get" (list $agent.listen "/readyz") | nindent 2 }}
+  periodSeconds: 10
+  timeoutSeconds: 5
+livenessProbe:
+  {{- include "azcni.agent.get" (list $agent.listen "/healthz") | nindent 2 }}
+  periodSeconds: 20
+  timeoutSeconds: 5
+{{- with $agent.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+securityContext:
+  privileged: false
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+    add: [NET_ADMIN]
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - name: ledger
+    mountPath: /run/azcni
+  - name: addresses
+    mountPath: /var/lib/azcni
+  - name: kubernetes-token
+    mountPath: /var/run/secrets/kubernetes.io/serviceaccount
+    readOnly: true
+  {{- if $agent.identity.federated }}
+  - name: azure-token
+    mountPath: /var/run/secrets/azcni
+    readOnly: true
+  {{- end }}
+  {{- with $agent.azureJson }}
+  - name: azure-json
+    mountPath: {{ quote . }}
+    readOnly: true
+  {{- end }}
+  {{- if $agent.caBundle.configMap }}
+  - name: ca-bundle
+    mountPath: /etc/azcni/ca
+    readOnly: true
+  {{- end }}
+{{- end }}
+
+{{- define "azcni.agent.volumes" -}}
+{{- $agent := .Values.agent -}}
+- name: ledger
+  hostPath:
+    path: /run/azcni
+    type: DirectoryOrCreate
+- name: addresses
+  hostPath:
+    path: /var/lib/azcni
+    type: DirectoryOrCreate
+# Mounted automatically, it would reach the installer too.
+- name: kubernetes-token
+  projected:
+    sources:
+      - serviceAccountToken:
+          path: token
+          expirationSeconds: 3600
+      - configMap:
+          name: kube-root-ca.crt
+          items:
+            - key: ca.crt
+              path: ca.crt
+      - downwardAPI:
+          items:
+            - path: namespace
+              fieldRef:
+                fieldPath: metadata.namespace
+{{- if $agent.identity.federated }}
+# The workload identity webhook needs a pod network, so it cannot do this for us.
+- name: azure-token
+  projected:
+    sources:
+      - serviceAccountToken:
+          path: token
+          audience: {{ quote $agent.identity.audience }}
+          expirationSeconds: 3600
+{{- end }}
+{{- with $agent.azureJson }}
+- name: azure-json
+  hostPath:
+    path: {{ quote . }}
+    type: File
+{{- end }}
+{{- with $agent.caBundle.configMap }}
+- name: ca-bundle
+  configMap:
+    name: {{ quote . }}
+    items:
+      - key: {{ quote $agent.caBundle.key }}
+        path: bundle.pem
+{{- end }}
+{{- end }}
+
+{{/* Takes the address that the agent listens on, and a path. By default kubelet asks the node's. */}}
+{{- define "azcni.agent.get" -}}
+{{- $host := regexReplaceAll ":[0-9]+$" (first .) "" | trimAll "[]" -}}
+httpGet:
+  {{- if not (has $host (list "0.0.0.0" "::")) }}
+  host: {{ quote $host }}
+  {{- end }}
+  port: metrics
+  path: {{ last . }}
+{{- end }}
+
+{{- define "azcni.agent.env" -}}
+{{- $agent := .agent }}
+{{- $identity := $agent.identity }}
+{{- include "azcni.env" (dict
+  "WIRESERVER_URL" .wireserverUrl
+  "IMDS_URL" .imdsUrl
+  "ARM_URL" $agent.armUrl
+  "AUTHORITY_URL" $agent.authorityUrl
+  "CLOUD" $agent.cloud
+  "AZURE_JSON" $agent.azureJson
+  "POOL" $agent.pool
+  "WARM" $agent.warm
+  "FIRST_CLAIM" $agent.firstClaim
+  "MAX_PODS" $agent.maxPods
+  "RELEASE_AFTER" $agent.releaseAfter
+  "STARTUP_TAINT" $agent.startupTaint
+  "TAINT_WHEN_EXHAUSTED" $agent.taintWhenExhausted
+  "EXHAUSTION_TAINT" $agent.exhaustionTaint
+  "METADATA_INTERVAL" $agent.metadataInterval
+  "RESYNC_INTERVAL" $agent.resyncInterval
+  "LISTEN" $agent.listen
+  "LOG_LEVEL" $agent.logLevel
+) }}
+{{- include "azcni.variables" (dict
+  "KUBERNETES_SERVICE_HOST" $agent.apiServer.host
+  "KUBERNETES_SERVICE_PORT" (empty $agent.apiServer.host | ternary "" $agent.apiServer.port)
+  "AZURE_CLIENT_ID" $identity.clientId
+  "AZURE_TENANT_ID" $identity.tenantId
+  "AZURE_FEDERATED_TOKEN_FILE" (empty $identity.federated | ternary "" "/var/run/secrets/azcni/token")
+  "SSL_CERT_FILE" (empty $agent.caBundle.configMap | ternary "" "/etc/azcni/ca/bundle.pem")
+  "HTTPS_PROXY" $agent.httpsProxy
+) }}
+{{- if $agent.httpsProxy }}
+- name: NO_PROXY
+  value: {{ prepend ($agent.noProxy | default list) "$(KUBERNETES_SERVICE_HOST)" | join "," | quote }}
+{{- end }}
+{{- with $identity.clientSecret.name }}
+- name: AZURE_CLIENT_SECRET
+  valueFrom:
+    secretKeyRef:
+      name: {{ quote . }}
+      key: {{ quote $identity.clientSecret.key }}
+{{- end }}
+{{- end }}
+
+{{/* Refuses what would otherwise fail later, on every node. */}}
+{{- define "azcni.agent.check" -}}
+{{- $identity := .agent.identity }}
+{{- if and $identity.federated $identity.clientSecret.name }}
+{{- fail "agent.identity.federated and agent.identity.clientSecret are both set; choose one" }}
+{{- end }}
+{{- if and (or $identity.federated $identity.clientSecret.name) (not (and $identity.clientId $identity.tenantId)) }}
+{{- fail "a federated token or a client secret needs agent.identity.clientId and agent.identity.tenantId" }}
+{{- end }}
+{{- if has .ipam.environment (list "mas" "fileIpam") }}
+{{- fail "the agent reads no interfaces file; with this ipam.environment, set agent.enabled=false" }}
+{{- end }}
+{{- end }}

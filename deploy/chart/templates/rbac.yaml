@@ -1,0 +1,49 @@
+{{- if .Values.agent.enabled }}
+{{- $name := printf "%s-agent" .Release.Name | quote -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Values.namespace | quote }}
+  labels:
+    {{- include "azcni.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "azcni.labels" . | nindent 4 }}
+rules:
+  # Its Node's max-pods, annotations and taints.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  # The condition.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Pods that are bound to its Node, and so about to need an address.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "azcni.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $name }}
+    namespace: {{ .Values.namespace | quote }}
+{{- end }}
