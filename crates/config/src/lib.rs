@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod error;
+pub mod flags;
 mod keys;
 mod network;
 

@@ -6,7 +6,9 @@ use ipnetwork::IpNetwork;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::{
     AddressFamily,
-    RouteNetlinkMessage::{GetAddress, GetNeighbour, NewAddress, NewNeighbour},
+    RouteNetlinkMessage::{
+        DelAddress, DelNeighbour, GetAddress, GetNeighbour, NewAddress, NewNeighbour,
+    },
     address::{AddressAttribute, AddressFlags, AddressMessage},
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
 };
@@ -18,6 +20,16 @@ use crate::{Error, Namespace, unless};
 pub struct Address {
     pub link: u32,
     pub network: IpNetwork,
+}
+
+impl Address {
+    fn message(self) -> AddressMessage {
+        let (mut message, ip) = (AddressMessage::default(), self.network.ip());
+        (message.header.family, message.header.index) = (family(ip), self.link);
+        message.header.prefix_len = self.network.prefix();
+        message.attributes = vec![AddressAttribute::Local(ip), AddressAttribute::Address(ip)];
+        message
+    }
 }
 
 pub(crate) fn family(address: IpAddr) -> AddressFamily {
@@ -74,16 +86,28 @@ impl Namespace {
     }
 
     /// Without the route to its subnet that the kernel would add.
-    pub(crate) fn add_address(&self, Address { link, network }: Address) -> io::Result<()> {
-        let mut message = AddressMessage::default();
-        (message.header.family, message.header.index, message.header.prefix_len) =
-            (family(network.ip()), link, network.prefix());
-        message.attributes = vec![
-            AddressAttribute::Local(network.ip()),
-            AddressAttribute::Address(network.ip()),
-            AddressAttribute::Flags(AddressFlags::Noprefixroute),
-        ];
+    pub(crate) fn add_address(&self, address: Address) -> io::Result<()> {
+        let mut message = address.message();
+        message.attributes.push(AddressAttribute::Flags(AddressFlags::Noprefixroute));
         self.route.change(NewAddress(message), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    /// Leaves the link's other addresses. By default the kernel would take the whole subnet's along
+    /// with the one that was added first, and the node's own may have been added later.
+    pub fn delete_address(&self, address: Address) -> Result<(), Error> {
+        let deleted = self
+            .promote_secondaries(address.link)
+            .and_then(|()| self.route.change(DelAddress(address.message()), 0));
+        let outcome = unless(deleted, &[Errno::EADDRNOTAVAIL, Errno::ENODEV]);
+        outcome.map(drop).map_err(Error::during(|| format!("remove address {}", address.network)))
+    }
+
+    pub(crate) fn delete_neighbour(&self, link: u32, address: IpAddr) -> io::Result<()> {
+        unless(
+            self.route.change(DelNeighbour(neighbour(link, address)), 0),
+            &[Errno::ENOENT, Errno::ENODEV],
+        )
+        .map(drop)
     }
 
     pub(crate) fn add_neighbour(&self, link: u32, address: IpAddr, mac: [u8; 6]) -> io::Result<()> {

@@ -1,6 +1,6 @@
 use std::{io, os::fd::AsRawFd, thread, time::Duration};
 
-use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{DefaultNla, Emitable, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::{
     RouteNetlinkMessage::{DelLink, GetLink, NewLink, NewLinkProp, SetLink},
     link::{
@@ -15,7 +15,10 @@ use crate::{Error, Namespace, Sandbox, is, unless};
 /// With their pauses, these take a little over a second.
 const CARRIER_POLLS: u64 = 50;
 const IFLA_IFALIAS: u16 = 20;
+const IFLA_AF_SPEC: u16 = 26;
 const IFLA_ALT_IFNAME: u16 = 53;
+const IFLA_INET_CONF: u16 = 1;
+const IPV4_DEVCONF_PROMOTE_SECONDARIES: u16 = 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
@@ -241,6 +244,19 @@ impl Namespace {
     /// Sent with no final NUL, which the kernel would count towards the limit of 255 bytes.
     pub(crate) fn set_alias(&self, index: u32, text: &str) -> io::Result<()> {
         self.set_attribute(index, LinkAttribute::Other(DefaultNla::new(IFLA_IFALIAS, text.into())))
+    }
+
+    /// Through netlink, since a container's `/proc/sys` is read-only.
+    pub(crate) fn promote_secondaries(&self, index: u32) -> io::Result<()> {
+        let nest = |kind: u16, value: Vec<u8>| {
+            let attribute = DefaultNla::new(kind, value);
+            let mut bytes = vec![0; attribute.buffer_len()];
+            attribute.emit(&mut bytes);
+            bytes
+        };
+        let setting = nest(IPV4_DEVCONF_PROMOTE_SECONDARIES, 1_u32.to_ne_bytes().into());
+        let ipv4 = nest(nix::libc::AF_INET as u16, nest(IFLA_INET_CONF, setting));
+        self.set_attribute(index, LinkAttribute::Other(DefaultNla::new(IFLA_AF_SPEC, ipv4)))
     }
 
     pub(crate) fn set_state(&self, index: u32, up: bool) -> io::Result<()> {

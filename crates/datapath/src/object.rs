@@ -89,6 +89,12 @@ impl Namespace {
         found.map_err(Error::during(|| format!("look for {object}")))
     }
 
+    /// Removes a neighbour entry that [`Self::has`] has found.
+    pub fn remove_neighbour(&self, link: u32, address: IpAddr) -> Result<(), Error> {
+        self.delete_neighbour(link, address)
+            .map_err(Error::during(|| format!("remove neighbour {address}")))
+    }
+
     /// Removes `object` if it is of a kind that outlives its link.
     pub fn clear(&self, object: &Object) -> Result<(), Error> {
         let Object::SourceRule { source, table } = *object else {

@@ -37,7 +37,7 @@ impl Source {
     /// Tells pools of different origin apart. Any URL of the wireserver describes the same VM.
     pub fn name(&self) -> String {
         match self {
-            Self::Wireserver(_) => "wireserver".into(),
+            Self::Wireserver(_) => azcni_ipam::Pool::WIRESERVER.into(),
             Self::File(path) => path.display().to_string(),
         }
     }

@@ -34,7 +34,7 @@ impl Error {
     /// `name` is a flag with its dashes, or a variable.
     pub fn setting(name: &str, cause: impl ToString) -> Self {
         let setting = match name.strip_prefix("--") {
-            Some(flag) => format!("{name} (AZCNI_{})", flag.replace('-', "_").to_uppercase()),
+            Some(flag) => format!("{name} ({})", azcni_config::flags::variable(flag)),
             None => name.into(),
         };
         Self::Setting { setting, cause: cause.to_string() }

@@ -1,11 +1,8 @@
 //! The command line. Each flag is also a variable, which is how the chart sets it.
 
-use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use clap::{
-    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
-    builder::BoolishValueParser,
-};
+use clap::{Args, Parser, Subcommand};
 
 /// Installs azcni on this node: binaries first, then the conflist once a pod could get an address.
 /// Then it sleeps, and puts back any of them that is removed or damaged.
@@ -151,36 +148,4 @@ pub struct KeyFlags {
     /// A delegated IPAM's own keys, as a JSON object
     #[arg(long)]
     pub ipam_extra: Option<String>,
-}
-
-impl Flags {
-    /// Exits with clap's message if a flag or variable is malformed.
-    pub fn read(arguments: impl IntoIterator<Item = OsString>) -> Self {
-        let matches = Self::command().mut_args(azcni_flag).get_matches_from(arguments);
-        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
-    }
-}
-
-/// Gives a flag its variable, and lets a switch take a value, as in `--ip-masq=false`.
-fn azcni_flag(flag: Arg) -> Arg {
-    let Some(variable) =
-        flag.get_long().map(|name| format!("AZCNI_{}", name.replace('-', "_").to_uppercase()))
-    else {
-        return flag;
-    };
-    let mut flag = flag;
-    if matches!(flag.get_action(), ArgAction::SetTrue) && flag.get_default_values().is_empty() {
-        flag = flag.default_value("false");
-    }
-    if flag.get_value_parser().type_id() == clap::value_parser!(bool).type_id() {
-        flag = flag
-            .action(ArgAction::Set)
-            .value_parser(BoolishValueParser::new())
-            .num_args(0..=1)
-            .default_missing_value("true");
-    }
-    // Templates leave a variable empty to mean unset. Its name stands in clap's messages.
-    let is_empty = env::var_os(&variable).is_some_and(|value| value.is_empty());
-    let flag = flag.value_name(variable.clone());
-    if is_empty { flag } else { flag.env(variable).hide_env(true) }
 }

@@ -35,7 +35,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const BAD_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    let flags = Flags::read(std::env::args_os());
+    let flags: Flags = azcni_config::flags::parse();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)

@@ -5,17 +5,20 @@
 
 mod mac;
 mod nic;
+pub mod planner;
 mod pool;
+mod record;
 mod refresh;
 mod selection;
 
 pub use mac::{InvalidMac, Mac};
 pub use nic::{Entry, Nic, Subnet, gateway_of};
 pub use pool::Pool;
+pub use record::Record;
 pub use refresh::{Failure, Need};
 pub use selection::{Candidate, Census, Refusal, Scope, Usage};
 
-use std::time::Duration;
+use std::{ops::Add, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,5 +32,13 @@ pub struct Moment(pub u64);
 impl Moment {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 }

@@ -47,6 +47,10 @@ impl Nic {
         nics.iter().find(|nic| nic.primary).or(nics.first())
     }
 
+    pub fn secondaries(&self) -> impl Iterator<Item = &Entry> {
+        self.subnets.iter().flat_map(|subnet| &subnet.addresses)
+    }
+
     pub fn primary_address(&self) -> Option<Ipv4Addr> {
         self.subnets.iter().find_map(|subnet| subnet.primary_address)
     }

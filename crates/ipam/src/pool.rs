@@ -20,6 +20,9 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// The source of a pool that describes the VM's own NICs.
+    pub const WIRESERVER: &str = "wireserver";
+
     /// Takes in a discovered view, keeping what is known of the addresses that stay.
     pub fn absorb(&mut self, source: &str, mut nics: Vec<Nic>, asked_at: Moment) {
         if self.source == source && asked_at < self.asked_at {

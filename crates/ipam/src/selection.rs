@@ -1,6 +1,6 @@
 //! Decides which address a pod gets.
 
-use std::{collections::BTreeSet, net::Ipv4Addr};
+use std::{collections::BTreeSet, fmt, net::Ipv4Addr};
 
 use ipnetwork::Ipv4Network;
 
@@ -41,7 +41,7 @@ const CLOUD_INIT: &str = "cloud-init puts secondary addresses on the host at eac
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("no free address: the NIC has {} secondary addresses, {} in use by pods and {} held by the host; {}", .0.total, .0.by_pods, .0.by_host, .0.remedy())]
+    #[error("{0}; {remedy}", remedy = .0.remedy())]
     Exhausted(Census),
     #[error(
         "address {0} is in use by another pod; wait for that pod to go, or ask for another address"
@@ -61,6 +61,16 @@ pub enum Refusal {
         "ipam.subnet {0} is not a subnet of this network's NICs; give a NIC's exact prefix, or leave ipam.subnet out"
     )]
     NoSuchSubnet(Ipv4Network),
+}
+
+impl fmt::Display for Census {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { total, by_pods, by_host } = self;
+        write!(
+            f,
+            "no free address: the NIC has {total} secondary addresses, {by_pods} in use by pods and {by_host} held by the host"
+        )
+    }
 }
 
 impl Census {

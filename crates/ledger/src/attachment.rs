@@ -45,6 +45,9 @@ pub struct Wiring {
     /// 0 for the interface with the pod's default route, and higher for each one after it.
     #[serde(skip_serializing_if = "is_zero")]
     pub rank: u16,
+    /// Whether another IPAM gave the addresses, which then need not be on a NIC.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delegated: bool,
     /// The pod end's MAC, where the runtime chose it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mac: Option<Mac>,

@@ -8,7 +8,7 @@ use std::{
 use azcni_ipam::{Moment, Pool, Unknown, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attachment, AttachmentId};
+use crate::{AgentStatus, Attachment, AttachmentId, Refusals};
 
 /// A new field does not raise this. A new version is written only one release after it can be read.
 pub(crate) const FORMAT: u64 = 1;
@@ -24,6 +24,11 @@ pub struct Ledger {
     pub foreign: Vec<Foreign>,
     #[serde(default)]
     pub networks: BTreeMap<String, NetworkSettings>,
+    #[serde(default, skip_serializing_if = "Refusals::is_empty")]
+    pub refusals: Refusals,
+    /// Stale unless the agent's lock is held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentStatus>,
     #[serde(flatten)]
     unknown: Unknown,
 }
@@ -73,6 +78,8 @@ impl Ledger {
             attachments: Vec::new(),
             foreign: Vec::new(),
             networks: BTreeMap::new(),
+            refusals: Refusals::default(),
+            agent: None,
             unknown: Unknown::new(),
         }
     }
@@ -98,6 +105,19 @@ impl Ledger {
         }
     }
 
+    /// The addresses that pods have from the NICs' subnets, whether or not a NIC still has them.
+    pub fn leases(&self) -> BTreeSet<Ipv4Addr> {
+        let subnets: Vec<_> = self.pool.nics.iter().flat_map(|nic| &nic.subnets).collect();
+        let from_pool = self
+            .attachments
+            .iter()
+            .filter(|known| !known.wiring.as_ref().is_some_and(|wiring| wiring.delegated));
+        from_pool
+            .flat_map(Attachment::ipv4)
+            .filter(|&address| subnets.iter().any(|subnet| subnet.prefix.contains(address)))
+            .collect()
+    }
+
     /// Records `attachment`, in place of any earlier one with its ID.
     pub fn record(&mut self, attachment: Attachment, now: Moment) -> Result<(), AddressTaken> {
         for address in attachment.ips() {
@@ -118,6 +138,7 @@ impl Ledger {
         if let Some(earlier) = self.find(&attachment.id).cloned() {
             self.end(&earlier, now);
         }
+        self.refusals.recent.remove(attachment.holder());
         self.attachments.push(attachment);
         Ok(())
     }

@@ -3,18 +3,26 @@
 //! The ledger lives on tmpfs, because a lease means nothing once the kernel that held the pod is
 //! gone. So no write needs a sync, and a full or slow root disk cannot stop pods.
 
+mod agent;
 mod attachment;
+mod durable;
 mod ledger;
 mod lock;
 pub mod marks;
 mod store;
 
+pub use agent::{AgentStatus, Refusals};
 pub use attachment::{Attachment, AttachmentId, Wiring};
+pub use durable::Durable;
 pub use ledger::{AddressTaken, Foreign, Ledger, NetworkSettings};
 pub use lock::{Guard, Locks, Subject, WAIT};
 pub use store::{Store, Transaction, Unusable};
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{
+    io,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use azcni_ipam::Moment;
 use nix::time::{ClockId, clock_gettime};
@@ -43,6 +51,11 @@ impl Error {
 pub fn now() -> Moment {
     let since_boot = clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default();
     Moment(since_boot.as_micros() as u64)
+}
+
+/// The clock of the durable record's times.
+pub fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 fn digest(text: &str) -> [u8; 20] {

@@ -89,6 +89,11 @@ impl Locks {
         self.take("discovery", Claim::Exclusive, wait)
     }
 
+    /// Held for as long as an agent keeps the pool.
+    pub fn agent(&self, wait: Duration) -> Result<Guard, Error> {
+        self.take("agent", Claim::Exclusive, wait)
+    }
+
     /// Whether an agent keeps the pool, which it shows by holding `agent.lock` exclusively.
     pub fn agent_is_running(&self) -> bool {
         matches!(self.take("agent", Claim::Shared, Duration::ZERO), Err(Error::Busy { .. }))

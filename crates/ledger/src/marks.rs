@@ -37,6 +37,9 @@ pub fn alias(attachment: &Attachment, wiring: &Wiring) -> String {
     let Wiring { link, rank, .. } = wiring;
     let mut alias =
         format!("{ALIAS_FORMAT} net={network} id={container} if={ifname} link={link} rank={rank}");
+    if wiring.delegated {
+        alias.push_str(" ipam=other");
+    }
     if let Some(pod) = &attachment.pod {
         alias.extend([" pod=", pod]);
     }
@@ -60,6 +63,7 @@ pub fn attachment_in(alias: &str, since: Moment) -> Option<Attachment> {
     let wiring = Wiring {
         link: field("link")?.into(),
         rank: field("rank")?.parse().ok()?,
+        delegated: field("ipam").is_some(),
         ..Wiring::default()
     };
     Some(Attachment { wiring: Some(wiring), ..Attachment::new(id, pod, since) })
@@ -70,7 +74,8 @@ mod tests {
     use super::*;
 
     fn marked(id: AttachmentId, pod: &str) -> (Attachment, String) {
-        let wiring = Wiring { link: id.link_name(), rank: u16::MAX, ..Wiring::default() };
+        let wiring =
+            Wiring { link: id.link_name(), rank: u16::MAX, delegated: true, ..Wiring::default() };
         let attachment = Attachment {
             wiring: Some(wiring.clone()),
             ..Attachment::new(id, Some(pod.into()), Moment(1))

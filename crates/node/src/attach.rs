@@ -121,7 +121,7 @@ impl Node {
             if let Some(ipv6) = addresses.iter().chain(*routes).find(|network| network.is_ipv6()) {
                 return Err(Error::Ipv6(ipv6.ip()));
             }
-            draft.addresses = addresses.to_vec();
+            (draft.addresses, wiring.delegated) = (addresses.to_vec(), true);
             let masked = routes
                 .iter()
                 .filter_map(|route| IpNetwork::new(route.network(), route.prefix()).ok());

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use azcni_ipam::{Mac, Refusal};
+use azcni_ipam::{Census, Mac, Refusal};
 use azcni_ledger::{AddressTaken, AttachmentId};
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +17,8 @@ pub enum Error {
     NoPool(String),
     #[error("{refusal}{}", .stale_because.as_ref().map(|cause| format!(". The list may be out of date: {cause}")).unwrap_or_default())]
     Refused { refusal: Refusal, stale_because: Option<String> },
+    #[error("{census}; {advice}")]
+    AwaitingAgent { census: Census, advice: String },
     #[error("every free address is still being given up by its last pod; try again")]
     AddressesBusy,
     #[error("{0}; wait for that pod to go, and check that no two IPAM ranges overlap")]

@@ -9,8 +9,8 @@ use std::{
 
 use azcni_config::{Network, PoolSettings};
 use azcni_datapath::{Address, Sandbox};
-use azcni_ipam::{Candidate, Mac, Moment, Need, Nic, Refusal, Scope};
-use azcni_ledger::{Attachment, Guard, Subject, Transaction, now};
+use azcni_ipam::{Candidate, Census, Mac, Moment, Need, Nic, Refusal, Scope};
+use azcni_ledger::{AgentStatus, Attachment, Guard, Subject, Transaction, now};
 use ipnetwork::{IpNetwork, Ipv4Network};
 
 use crate::{Claimant, Error, Node, refresh::source, sweep::Target};
@@ -29,9 +29,19 @@ pub(crate) struct Leased {
 
 /// Why one try at the pool gave no address.
 enum Obstacle {
-    Refresh { need: Need, seen: Moment },
-    Refused { refusal: Refusal, seen: Moment, may_refresh: bool, stale_because: Option<String> },
+    Refresh {
+        need: Need,
+        seen: Moment,
+    },
+    Refused {
+        refusal: Refusal,
+        seen: Moment,
+        may_refresh: bool,
+        stale_because: Option<String>,
+    },
     Busy,
+    /// The ledger is new, and the agent is about to notice.
+    Unfilled,
 }
 
 impl Node {
@@ -80,8 +90,11 @@ impl Node {
             let mut may_wait =
                 || Instant::now() < *deadline.get_or_insert_with(|| Instant::now() + CLEAN_UP_WAIT);
             match obstacle {
-                Obstacle::Busy if may_wait() => thread::sleep(CLEAN_UP_POLL),
+                Obstacle::Busy | Obstacle::Unfilled if may_wait() => thread::sleep(CLEAN_UP_POLL),
                 Obstacle::Busy => return Err(Error::AddressesBusy),
+                Obstacle::Unfilled => {
+                    return Err(self.refuse(draft, Refusal::Exhausted(Census::default()), None));
+                }
                 Obstacle::Refresh { need, seen } => {
                     self.refresh(&source(settings), need, seen)?;
                     refreshed = true;
@@ -99,10 +112,30 @@ impl Node {
                     refreshed = true;
                 }
                 Obstacle::Refused { refusal, stale_because, .. } => {
-                    return Err(Error::Refused { refusal, stale_because });
+                    return Err(self.refuse(draft, refusal, stale_because));
                 }
             }
         }
+    }
+
+    /// Tells the agent of the pod that it failed, and the pod of what stands in the agent's way.
+    fn refuse(&self, draft: &Attachment, refusal: Refusal, stale_because: Option<String>) -> Error {
+        if let Refusal::Exhausted(census) = refusal
+            && self.store.locks.agent_is_running()
+            && let Ok(mut ledger) = self.store.begin()
+        {
+            let advice = ledger
+                .agent
+                .as_ref()
+                .map_or_else(|| Some(AgentStatus::STARTING.into()), AgentStatus::advice);
+            ledger.refusals.note(draft.holder(), now());
+            // The count is a courtesy, and the pod's error matters more than this one.
+            let _ = ledger.commit();
+            if let Some(advice) = advice {
+                return Error::AwaitingAgent { census, advice };
+            }
+        }
+        Error::Refused { refusal, stale_because }
     }
 
     pub(crate) fn scope(&self, settings: &PoolSettings) -> Result<Scope, Error> {
@@ -125,11 +158,7 @@ impl Node {
         let (pool, seen) = (&ledger.pool, ledger.pool.asked_at);
         match pool.need(&source(settings).name(), settings.query_interval, now()) {
             Some(need) if !refreshed => return Ok(Err(Obstacle::Refresh { need, seen })),
-            _ if pool.nics.is_empty() => {
-                return Err(Error::NoPool(
-                    "the agent has not filled it; see the agent's log".into(),
-                ));
-            }
+            _ if pool.nics.is_empty() => return Ok(Err(Obstacle::Unfilled)),
             _ => {}
         }
         let candidates = match pool.candidates(scope, &ledger.usage(ipv4_set(&on_host))) {

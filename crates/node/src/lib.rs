@@ -9,6 +9,7 @@ mod compare;
 mod detach;
 mod error;
 mod host_link;
+mod keeper;
 mod lease;
 pub mod plan;
 mod rebuild;
@@ -19,6 +20,7 @@ mod uplink;
 pub use attach::{Attached, Prior, Supply};
 pub use compare::Expected;
 pub use error::Error;
+pub use keeper::Holdings;
 
 use azcni_datapath::{Namespace, Sandbox};
 use azcni_ipam::Mac;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use azcni_config::{PoolSettings, PoolSource};
 use azcni_discovery::Source;
 use azcni_ipam::{Moment, Need, Nic, Pool, Usage};
-use azcni_ledger::now;
+use azcni_ledger::{Durable, now, unix_time};
 
 use crate::{Error, Node, lease::ipv4_set};
 
@@ -89,7 +89,14 @@ impl Node {
         let asked_at = now();
         let answer = self.view(source, patience).map_err(|error| error.to_string());
         let mut ledger = self.transaction()?;
-        let outcome = answer.map(|nics| ledger.pool.absorb(&source.name(), nics, asked_at));
+        if self.store.locks.agent_is_running() {
+            return Ok(Ok(()));
+        }
+        let outcome = answer.map(|mut nics| {
+            // Read under the ledger's lock, so that a release cannot slip in between.
+            Durable::new(Durable::DIR).read().unwrap_or_default().censor(&mut nics, unix_time());
+            ledger.pool.absorb(&source.name(), nics, asked_at);
+        });
         if let Err(cause) = &outcome {
             ledger.pool.note_failure(cause.clone(), now());
         }

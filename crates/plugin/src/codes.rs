@@ -36,6 +36,7 @@ fn coded(error: Node) -> Error {
         | Node::Discovery(_)
         | Node::NoPool(_)
         | Node::Refused { .. }
+        | Node::AwaitingAgent { .. }
         | Node::AddressesBusy
         | Node::Taken(_) => Code::TryAgainLater,
         Node::InterfaceTaken(_) | Node::AttachedOtherwise(_) => CONFLICT,

@@ -1,0 +1,198 @@
+//! Keeps the Node's condition and taints true.
+
+use std::{sync::Arc, time::Duration};
+
+use azcni_ipam::planner::Obstacle;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
+
+use super::events::{Notice, timestamp};
+use crate::flags::Flags;
+
+const CONDITION: &str = "AzcniPoolHealthy";
+const HEALTHY: (&str, &str) = ("Healthy", "azcni-agent can get the addresses that this node needs");
+/// Between patches, so that a dispute with another controller stays slow.
+const PACE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// What the Node should show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// Unset until the agent knows.
+    pub health: Option<Result<(), Obstacle>>,
+    pub can_serve: bool,
+    pub is_exhausted: bool,
+}
+
+pub struct Taints {
+    startup: String,
+    exhaustion: String,
+    when_exhausted: bool,
+}
+
+impl Taints {
+    pub fn new(flags: &Flags) -> Self {
+        Self {
+            startup: flags.startup_taint.clone(),
+            exhaustion: flags.exhaustion_taint.clone(),
+            when_exhausted: flags.taint_when_exhausted,
+        }
+    }
+
+    fn wanted(&self, current: &[Taint], standing: &Standing) -> Vec<Taint> {
+        let is_due = self.when_exhausted && standing.is_exhausted;
+        let is_over = |taint: &Taint| {
+            (taint.key == self.startup && standing.can_serve)
+                || (taint.key == self.exhaustion && !is_due && standing.health.is_some())
+        };
+        let mut taints: Vec<_> = current.iter().filter(|taint| !is_over(taint)).cloned().collect();
+        if is_due && taints.iter().all(|taint| taint.key != self.exhaustion) {
+            taints.push(Taint {
+                key: self.exhaustion.clone(),
+                effect: "NoSchedule".into(),
+                ..Taint::default()
+            });
+        }
+        taints
+    }
+}
+
+pub async fn maintain(
+    client: Client,
+    taints: Taints,
+    mut wanted: watch::Receiver<Standing>,
+    mut seen: watch::Receiver<Option<Arc<Node>>>,
+    notices: mpsc::Sender<Notice>,
+) {
+    let (nodes, mut pause) = (Api::<Node>::all(client), PACE);
+    loop {
+        let (standing, node) =
+            (wanted.borrow_and_update().clone(), seen.borrow_and_update().clone());
+        if let Some(node) = node {
+            let outcomes = [
+                set_condition(&nodes, &node, &standing, &notices).await,
+                set_taints(&nodes, &node, &taints, &standing).await,
+            ];
+            if let Some(error) = outcomes.into_iter().find_map(Result::err) {
+                if !matches!(&error, kube::Error::Api(status) if status.code == 409) {
+                    tracing::warn!(
+                        "cannot update the Node: {error}; check the API server and the agent's RBAC"
+                    );
+                }
+                sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+                continue;
+            }
+        }
+        pause = PACE;
+        sleep(pause).await;
+        tokio::select! {
+            Ok(()) = wanted.changed() => {}
+            Ok(()) = seen.changed() => {}
+            else => return,
+        }
+    }
+}
+
+async fn set_taints(
+    nodes: &Api<Node>,
+    node: &Node,
+    taints: &Taints,
+    standing: &Standing,
+) -> kube::Result<()> {
+    let current = node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default();
+    let wanted = taints.wanted(current, standing);
+    if wanted != current {
+        // The list is replaced whole, so the version guards the taints of others.
+        let patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "spec": {"taints": wanted}});
+        nodes.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        tracing::info!(
+            "the Node's taints are now {:?}",
+            wanted.iter().map(|taint| &taint.key).collect::<Vec<_>>()
+        );
+    }
+    Ok(())
+}
+
+async fn set_condition(
+    nodes: &Api<Node>,
+    node: &Node,
+    standing: &Standing,
+    notices: &mpsc::Sender<Notice>,
+) -> kube::Result<()> {
+    let Some(health) = &standing.health else { return Ok(()) };
+    let (status, (reason, message)) = match health {
+        Ok(()) => ("True", HEALTHY),
+        Err(obstacle) => ("False", (&*obstacle.reason, &*obstacle.message)),
+    };
+    let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let current = conditions.into_iter().find(|condition| condition.type_ == CONDITION);
+    let has_reason = current.is_some_and(|current| current.reason.as_deref() == Some(reason));
+    if has_reason
+        && current.is_some_and(|current| {
+            current.status == status && current.message.as_deref() == Some(message)
+        })
+    {
+        return Ok(());
+    }
+    let since = current
+        .filter(|current| current.status == status)
+        .and_then(|current| current.last_transition_time.clone());
+    let condition: Value = json!({
+        "type": CONDITION, "status": status, "reason": reason, "message": message,
+        "lastHeartbeatTime": timestamp(), "lastTransitionTime": since.unwrap_or_else(timestamp),
+    });
+    nodes
+        .patch_status(
+            &node.name_any(),
+            &PatchParams::default(),
+            &Patch::Strategic(json!({"status": {"conditions": [condition]}})),
+        )
+        .await?;
+    if !has_reason {
+        let _ = notices.try_send(Notice {
+            pod: None,
+            is_warning: health.is_err(),
+            reason: reason.into(),
+            message: message.into(),
+        });
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(
+        keys: &[&str],
+        when_exhausted: bool,
+        can_serve: bool,
+        is_exhausted: bool,
+    ) -> Vec<String> {
+        let taints =
+            Taints { startup: "startup".into(), exhaustion: "full".into(), when_exhausted };
+        let current: Vec<_> =
+            keys.iter().map(|&key| Taint { key: key.into(), ..Taint::default() }).collect();
+        taints
+            .wanted(&current, &Standing { health: Some(Ok(())), can_serve, is_exhausted })
+            .into_iter()
+            .map(|taint| taint.key)
+            .collect()
+    }
+
+    #[test]
+    fn our_taints_follow_the_pool_and_those_of_others_stay() {
+        assert_eq!(after(&["other", "startup"], false, false, true), ["other", "startup"]);
+        assert_eq!(after(&["other", "startup"], true, true, true), ["other", "full"]);
+        assert_eq!(after(&["full", "other"], true, true, false), ["other"]);
+    }
+}

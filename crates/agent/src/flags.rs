@@ -1,0 +1,139 @@
+//! The command line. Each flag is also a variable, which is how the chart sets it.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use azcni_config::Endpoint;
+use azcni_ipam::planner::{NIC_LIMIT, Policy, PoolMode};
+use clap::Parser;
+use tracing::Level;
+
+/// Claims this node's addresses from Azure as pods need them, and gives them back.
+///
+/// It uses the VM's managed identity, unless AZURE_* variables or azure.json name another.
+#[derive(Debug, Parser)]
+#[command(name = "azcni-agent", version)]
+pub struct Flags {
+    /// This node's name in Kubernetes. Without it, the agent runs with no Kubernetes at all
+    #[arg(long, value_parser = name)]
+    pub node_name: Option<String>,
+    /// elastic (claim and release), grow (claim only) or static (no ARM) [default: elastic; grow on Uniform scale sets]
+    #[arg(long, value_parser = pool_mode)]
+    pub pool: Option<PoolMode>,
+    /// Spare addresses to keep: it claims below half of this, and releases above twice this
+    #[arg(long, default_value = "8", value_parser = count)]
+    pub warm: usize,
+    /// How many addresses a new node claims at once
+    #[arg(long, default_value = "30", value_parser = count)]
+    pub first_claim: usize,
+    /// The most addresses to hold [default: the Node's allocatable pods]
+    #[arg(long)]
+    pub max_pods: Option<usize>,
+    /// How long a surplus must last before it is released
+    #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
+    pub release_after: Duration,
+    /// How often to ask the wireserver whether the NIC has changed
+    #[arg(long, default_value = "10s", value_parser = interval)]
+    pub metadata_interval: Duration,
+    /// How often to read ARM with no cause to
+    #[arg(long, default_value = "10m", value_parser = interval)]
+    pub resync_interval: Duration,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, default_value = "0.0.0.0:9642", value_parser = listen)]
+    pub listen: SocketAddr,
+    /// The taint to remove once a pod could get an address
+    #[arg(long, default_value = "readiness.k8s.io/azcni-not-ready", value_parser = taint_key)]
+    pub startup_taint: String,
+    /// Taint the node while it has no free address and can get none
+    #[arg(long)]
+    pub taint_when_exhausted: bool,
+    /// The key of that taint
+    #[arg(long, default_value = "readiness.k8s.io/azcni-exhausted", value_parser = taint_key)]
+    pub exhaustion_taint: String,
+    /// The cloud provider's file [default: /etc/kubernetes/azure.json, if it exists]
+    #[arg(long)]
+    pub azure_json: Option<PathBuf>,
+    /// AzurePublicCloud, AzureUSGovernment or AzureChinaCloud [default: from azure.json or the VM]
+    #[arg(long)]
+    pub cloud: Option<String>,
+    /// Resource Manager's base URL [default: the cloud's]
+    #[arg(long)]
+    pub arm_url: Option<String>,
+    /// Entra ID's base URL [default: the cloud's]
+    #[arg(long)]
+    pub authority_url: Option<String>,
+    /// The wireserver's base URL
+    #[arg(long, default_value = Endpoint::WIRESERVER, value_parser = endpoint)]
+    pub wireserver_url: Endpoint,
+    /// The instance metadata service's base URL
+    #[arg(long, default_value = Endpoint::IMDS, value_parser = endpoint)]
+    pub imds_url: Endpoint,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info")]
+    pub log_level: Level,
+}
+
+impl Flags {
+    pub fn policy(&self) -> Policy {
+        let Self { pool: mode, warm, first_claim, release_after, resync_interval: resync, .. } =
+            *self;
+        Policy { mode, warm, first_claim, release_after, resync }
+    }
+}
+
+pub fn pool_mode(text: &str) -> Result<PoolMode, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "elastic" => Ok(PoolMode::Elastic),
+        "grow" => Ok(PoolMode::Grow),
+        "static" => Ok(PoolMode::Static),
+        _ => Err("use elastic, grow or static".into()),
+    }
+}
+
+pub fn count(text: &str) -> Result<usize, String> {
+    let most = NIC_LIMIT - 1;
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&count| count <= most)
+        .ok_or_else(|| format!("give a number from 0 to {most}"))
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let range = Duration::from_millis(10)..=Duration::from_secs(24 * 3600);
+    Some(interval)
+        .filter(|interval| range.contains(interval))
+        .ok_or_else(|| "give 10ms to 24h".into())
+}
+
+fn listen(text: &str) -> Result<SocketAddr, String> {
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    format!("{host}{text}")
+        .parse()
+        .map_err(|_| "give an address and a port, such as 127.0.0.1:9642".into())
+}
+
+fn endpoint(text: &str) -> Result<Endpoint, azcni_config::Error> {
+    Endpoint::parse("the URL", text)
+}
+
+fn is_name(text: &str, longest: usize) -> bool {
+    text.len() <= longest
+        && azcni_cni::is_identifier(text)
+        && text.ends_with(|last: char| last.is_ascii_alphanumeric())
+}
+
+fn name(text: &str) -> Result<String, String> {
+    is_name(text, 253)
+        .then(|| text.into())
+        .ok_or_else(|| "give the name that `kubectl get nodes` shows".into())
+}
+
+fn taint_key(text: &str) -> Result<String, String> {
+    let is_key = text
+        .split_once('/')
+        .map_or(is_name(text, 63), |(prefix, name)| is_name(prefix, 253) && is_name(name, 63));
+    is_key
+        .then(|| text.into())
+        .ok_or_else(|| "give a taint's key alone, such as example.com/not-ready".into())
+}

@@ -1,0 +1,275 @@
+//! The loop around the planner: observe, settle the books, and do the one thing that it says.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::Duration,
+};
+
+use azcni_ipam::{
+    Moment, Record,
+    planner::{Planner, PoolMode, Report, Situation, Step},
+};
+use azcni_ledger::{Durable, Guard, Ledger, now, unix_time};
+use azcni_node::Node;
+
+use crate::{
+    Error, Event,
+    azure::Azure,
+    cluster::{Cluster, Standing},
+    flags::Flags,
+    metrics::Metrics,
+    overrides,
+    wardens::Wardens,
+};
+
+/// The loop turns at least this often, which is what `/healthz` goes by.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+/// How long a starting agent holds back from ARM to hear the Node's ceiling and annotations.
+const NODE_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Keeper<'a> {
+    flags: &'a Flags,
+    node: Node,
+    lock: Guard,
+    durable: Durable,
+    record: Record,
+    /// The record as the disk has it.
+    saved: Record,
+    planner: Planner,
+    azure: Azure,
+    cluster: Cluster,
+    metrics: Arc<Metrics>,
+    wardens: Wardens,
+    started: Moment,
+    has_heard_arm: bool,
+    /// The last warning on each topic, so that a standing one is logged once.
+    warned: BTreeMap<&'static str, String>,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(
+        flags: &'a Flags,
+        azure: Azure,
+        cluster: Cluster,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, Error> {
+        let node = Node::open()?;
+        let lock = node.become_keeper().map_err(|error| match error {
+            azcni_node::Error::Ledger(azcni_ledger::Error::Busy { .. }) => Error::Rival(error),
+            other => other.into(),
+        })?;
+        let durable = Durable::new(Durable::DIR);
+        let record = match durable.read() {
+            Err(azcni_ledger::Error::Unusable(why)) => {
+                tracing::warn!("{} {why}; setting it aside", durable.path().display());
+                durable.set_aside().map(|()| Record::default())
+            }
+            other => other,
+        };
+        let record = record.map_err(azcni_node::Error::from)?;
+        tracing::info!("azcni-agent {} keeps this node's pool", env!("CARGO_PKG_VERSION"));
+        Ok(Self {
+            flags,
+            node,
+            lock,
+            durable,
+            saved: record.clone(),
+            record,
+            planner: Planner::new(flags.policy(), fastrand::u64(..), now()),
+            azure,
+            cluster,
+            metrics,
+            wardens: Wardens::default(),
+            started: now(),
+            has_heard_arm: false,
+            warned: BTreeMap::new(),
+        })
+    }
+
+    pub fn run(&mut self, inbox: &Receiver<Event>) {
+        loop {
+            let outcome = self.turn();
+            self.metrics.beat(outcome.is_ok());
+            self.warn("node", outcome.as_ref().err().map(ToString::to_string));
+            let sleep = outcome.map_or(AFTER_FAILURE, |wake| wake.since(now()).min(LONGEST_SLEEP));
+            match inbox.recv_timeout(sleep) {
+                Ok(first) => {
+                    [first].into_iter().chain(inbox.try_iter()).for_each(|event| self.hear(event))
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::LedgerChanged => {}
+            Event::Metadata(answer) => {
+                self.warn("wireserver", answer.as_ref().err().cloned());
+                self.planner.saw_metadata(answer.ok());
+            }
+            Event::Read(answer) => {
+                self.warn(
+                    "read",
+                    answer
+                        .as_ref()
+                        .err()
+                        .map(|fault| format!("cannot read the NIC: {}", fault.message)),
+                );
+                self.planner.saw_arm(answer, now());
+                self.has_heard_arm = true;
+            }
+            Event::Wrote(outcome) => {
+                match &outcome {
+                    Ok(()) => tracing::info!("Azure carried out the write"),
+                    Err(fault) => tracing::warn!("the write failed: {}", fault.message),
+                }
+                self.planner.wrote(outcome, now());
+            }
+            Event::Node(facts) => {
+                let (policy, complaints) =
+                    overrides::apply(self.flags.policy(), &facts.annotations);
+                self.cluster.warn(
+                    "BadAnnotation",
+                    Some(complaints.join("; ")).filter(|text| !text.is_empty()),
+                );
+                self.planner.set_policy(policy);
+                self.cluster.node = Some(facts);
+            }
+            Event::Pods(pods) => self.cluster.pods = pods,
+        }
+    }
+
+    /// Returns when to turn again, if nothing is heard before.
+    fn turn(&mut self) -> Result<Moment, azcni_node::Error> {
+        if !self.node.has_keeper() {
+            // Somebody removed the lock's file, and with it the sign that we are here.
+            self.lock = self.node.become_keeper()?;
+        }
+        let (planner, record) = (&mut self.planner, &mut self.record);
+        let (ledger, holdings) = self.node.keep(|ledger, holdings| {
+            planner.settle(
+                &mut ledger.pool,
+                record,
+                &holdings.usage,
+                &holdings.host,
+                now(),
+                unix_time(),
+            );
+        })?;
+        let is_saved = self.save();
+
+        let has_node = self.flags.node_name.is_none() || self.cluster.node.is_some();
+        let situation = Situation {
+            now: now(),
+            pool: &ledger.pool,
+            record: &self.record,
+            usage: &holdings.usage,
+            leases: &ledger.leases(),
+            waiting: self.cluster.waiting(&ledger).max(ledger.refusals.waiting(now())),
+            ceiling: self.flags.max_pods.or_else(|| self.cluster.node.as_ref()?.max_pods),
+            may_release: has_node && is_saved,
+        };
+        let step = match self.started + NODE_WAIT {
+            patience if !has_node && situation.now < patience => Step::Wait(patience),
+            _ => self.planner.next(&situation),
+        };
+        let report = self.planner.report(&situation);
+        let wake = self.carry_out(step);
+
+        self.publish(&ledger, &report)?;
+        self.wardens.patrol(
+            &self.node,
+            &ledger,
+            &holdings.usage,
+            &self.record,
+            &report,
+            &self.cluster,
+        )?;
+        Ok(wake)
+    }
+
+    fn carry_out(&mut self, step: Step) -> Moment {
+        match step {
+            Step::Wait(until) => return until,
+            Step::Read { relist } => self.azure.read(relist),
+            Step::Write(write) => {
+                tracing::info!("asking Azure to {}", write.change);
+                self.azure.write(write);
+            }
+            Step::Retire(leaving) => {
+                self.record.releasing.extend(leaving);
+                if !self.save() {
+                    // An intent that is not on the disk must not be acted on.
+                    self.record
+                        .releasing
+                        .retain(|address, _| self.saved.releasing.contains_key(address));
+                    return now() + AFTER_FAILURE;
+                }
+            }
+        }
+        now()
+    }
+
+    fn save(&mut self) -> bool {
+        let outcome =
+            if self.record == self.saved { Ok(()) } else { self.durable.write(&self.record) };
+        self.warn(
+            "record",
+            outcome.as_ref().err().map(|error| format!("no address will be released: {error}")),
+        );
+        outcome.map(|()| self.saved.clone_from(&self.record)).is_ok()
+    }
+
+    /// Shows the state of things to the plugin, to Prometheus and to Kubernetes.
+    fn publish(&mut self, ledger: &Ledger, report: &Report) -> Result<(), azcni_node::Error> {
+        let Report { stock, ceiling, obstacle, .. } = report;
+        let claims = self.planner.mode() != PoolMode::Static;
+        let mut status = ledger.agent.clone().unwrap_or_default();
+        (status.claims, status.at_ceiling, status.obstacle) =
+            (claims, Some(*ceiling).filter(|&ceiling| stock.total() >= ceiling), obstacle.clone());
+        if ledger.agent.as_ref() != Some(&status) {
+            self.node.keep(|ledger, _| ledger.agent = Some(status))?;
+        }
+        self.metrics.show(ledger, report);
+
+        let is_informed = if claims { self.has_heard_arm } else { !ledger.pool.nics.is_empty() };
+        let free = stock.spare + stock.cooling;
+        self.cluster.show(Standing {
+            health: is_informed.then(|| obstacle.clone().map_or(Ok(()), Err)),
+            can_serve: free + stock.leased > 0,
+            is_exhausted: is_informed && free == 0 && (obstacle.is_some() || !claims),
+        });
+        let promised = self
+            .cluster
+            .node
+            .as_ref()
+            .and_then(|node| node.max_pods)
+            .filter(|&pods| is_informed && pods > report.capacity);
+        let warning = |pods| {
+            format!(
+                "this Node offers {pods} pods, but its NIC can hold only {} addresses; lower the kubelet's max-pods",
+                report.capacity
+            )
+        };
+        self.cluster.warn("MaxPodsTooHigh", promised.map(warning));
+        Ok(())
+    }
+
+    fn warn(&mut self, topic: &'static str, warning: Option<String>) {
+        match warning {
+            Some(warning) if self.warned.get(topic) == Some(&warning) => {}
+            Some(warning) => {
+                tracing::warn!("{warning}");
+                self.warned.insert(topic, warning);
+            }
+            None => drop(self.warned.remove(topic)),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The Node annotations that overrule the flags, for an incident.
+
+use std::collections::BTreeMap;
+
+use azcni_ipam::planner::Policy;
+
+use crate::flags;
+
+pub const PREFIX: &str = "azcni.io/";
+
+/// The policy in force, and a complaint for each annotation that is ignored.
+pub fn apply(mut policy: Policy, annotations: &BTreeMap<String, String>) -> (Policy, Vec<String>) {
+    let mut complaints = Vec::new();
+    for (key, value) in annotations {
+        let outcome = match key.strip_prefix(PREFIX) {
+            Some("warm") => flags::count(value).map(|warm| policy.warm = warm),
+            Some("pool") => flags::pool_mode(value).map(|mode| policy.mode = Some(mode)),
+            _ => Err(format!("the agent reads only {PREFIX}warm and {PREFIX}pool")),
+        };
+        complaints.extend(
+            outcome
+                .err()
+                .map(|remedy| format!("annotation {key}={value:.40?} is ignored; {remedy}")),
+        );
+    }
+    (policy, complaints)
+}
+
+#[cfg(test)]
+mod tests {
+    use azcni_ipam::planner::PoolMode;
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_annotation_is_named_and_spoils_no_other() {
+        let flags = flags::Flags::parse_from(["azcni-agent"]).policy();
+        let annotations = [("azcni.io/pool", "Grow"), ("azcni.io/warm", "-1")]
+            .map(|(key, value)| (key.into(), value.into()));
+        let (policy, complaints) = apply(flags, &annotations.into());
+        assert_eq!(policy, Policy { mode: Some(PoolMode::Grow), ..flags });
+        assert!(matches!(&complaints[..], [only] if only.contains("azcni.io/warm")));
+    }
+}

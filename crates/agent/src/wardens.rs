@@ -1,0 +1,99 @@
+//! The agent's work in the kernel: cutting off a pod whose address is lost, taking our addresses
+//! back from the host, and sweeping dead leases.
+
+use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
+
+use azcni_ipam::{Moment, Nic, Record, Usage, planner::Report};
+use azcni_ledger::{Ledger, now};
+use azcni_node::{Error, Node};
+
+use crate::cluster::Cluster;
+
+/// containerd never sends GC.
+const SWEEP: Duration = Duration::from_secs(30);
+/// Whatever put an address on the host may put it there again, and that must not become a tight loop.
+const TAKE_BACK: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Wardens {
+    /// The addresses whose pods this process has cut off.
+    cut: BTreeSet<Ipv4Addr>,
+    /// Those that an earlier agent may have. Unset until the first look.
+    unchecked: Option<BTreeSet<Ipv4Addr>>,
+    next_sweep: Moment,
+    next_take_back: Moment,
+}
+
+impl Wardens {
+    pub fn patrol(
+        &mut self,
+        node: &Node,
+        ledger: &Ledger,
+        usage: &Usage,
+        record: &Record,
+        report: &Report,
+        cluster: &Cluster,
+    ) -> Result<(), Error> {
+        self.guard_leases(node, ledger, report, cluster)?;
+        let grabbed: Vec<_> =
+            usage.by_host.iter().filter(|&&address| record.is_claimed(address)).collect();
+        if !grabbed.is_empty() && now() >= self.next_take_back {
+            self.next_take_back = now() + TAKE_BACK;
+            for &address in grabbed {
+                node.take_off_host(address)?;
+                tracing::warn!(
+                    "took {address} off the host: it is for pods, so stop cloud-init or whatever else adds it"
+                );
+            }
+        }
+        if now() >= self.next_sweep {
+            self.next_sweep = now() + SWEEP;
+            node.sweep_all()?;
+        }
+        Ok(())
+    }
+
+    fn guard_leases(
+        &mut self,
+        node: &Node,
+        ledger: &Ledger,
+        report: &Report,
+        cluster: &Cluster,
+    ) -> Result<(), Error> {
+        let leases = ledger.leases();
+        let pooled: BTreeSet<_> =
+            ledger.pool.nics.iter().flat_map(Nic::secondaries).map(|entry| entry.address).collect();
+        let unchecked = self.unchecked.get_or_insert_with(|| {
+            ledger.attachments().iter().flat_map(|known| known.ipv4()).collect()
+        });
+        self.cut.retain(|address| leases.contains(address));
+        for (known, address) in
+            ledger.attachments().iter().filter_map(|known| Some((known, known.ipv4().next()?)))
+        {
+            if report.forfeit.contains(&address) && !self.cut.contains(&address) {
+                node.set_cut_off(known, true)?;
+                self.cut.insert(address);
+                let fate = if known.wiring.is_some() { "is cut off" } else { "has no network" };
+                let message = format!(
+                    "another writer took {address} off the node's NIC and it cannot be claimed back, so pod {} {fate}; delete the pod, and find that writer in the NIC's activity log",
+                    known.holder()
+                );
+                tracing::error!("{message}");
+                cluster.warn_pod(known.pod.as_deref(), "AddressLost", message);
+            } else if pooled.contains(&address)
+                && !report.lost.contains(&address)
+                && (self.cut.contains(&address) || unchecked.contains(&address))
+            {
+                if node.set_cut_off(known, false)? {
+                    tracing::info!(
+                        "{address} is on the NIC again, so pod {} has its network back",
+                        known.holder()
+                    );
+                }
+                self.cut.remove(&address);
+                unchecked.remove(&address);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,36 @@
+//! What the command lines of the installer and the agent have in common.
+
+use std::env;
+
+use clap::{Arg, ArgAction, Parser, builder::BoolishValueParser};
+
+/// Parses the process's arguments, where each flag is also a variable. Exits with a message that
+/// names the one at fault.
+pub fn parse<T: Parser>() -> T {
+    let matches = T::command().mut_args(with_variable).get_matches();
+    T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// `ipam-subnet` gives `AZCNI_IPAM_SUBNET`.
+pub fn variable(flag: &str) -> String {
+    format!("AZCNI_{}", flag.replace('-', "_").to_uppercase())
+}
+
+/// Also lets a switch take a value, as in `--ip-masq=false`.
+fn with_variable(mut flag: Arg) -> Arg {
+    let Some(variable) = flag.get_long().map(variable) else { return flag };
+    if matches!(flag.get_action(), ArgAction::SetTrue) && flag.get_default_values().is_empty() {
+        flag = flag.default_value("false");
+    }
+    if flag.get_value_parser().type_id() == clap::value_parser!(bool).type_id() {
+        flag = flag
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .num_args(0..=1)
+            .default_missing_value("true");
+    }
+    // Templates leave a variable empty to mean unset. Its name stands in clap's messages.
+    let is_empty = env::var_os(&variable).is_some_and(|value| value.is_empty());
+    let flag = flag.value_name(variable.clone());
+    if is_empty { flag } else { flag.env(variable).hide_env(true) }
+}

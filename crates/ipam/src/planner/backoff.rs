@@ -1,0 +1,67 @@
+//! How long to leave ARM alone after a failure. Every node of a cluster shares its limits.
+
+use std::time::Duration;
+
+use super::{Fault, FaultKind};
+use crate::Moment;
+
+/// After this long without a failure, the next one counts as the first again.
+const FORGIVENESS: Duration = Duration::from_secs(15 * 60);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+/// Losing a race to another writer is normal, and no obstacle until it keeps happening.
+const TOLERATED_CONFLICTS: u32 = 4;
+
+#[derive(Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+    pub until: Moment,
+    pub fault: Option<Fault>,
+}
+
+impl Backoff {
+    /// `jitter` is from 0 to 1. It only lengthens a pause, so that `Retry-After` is kept.
+    pub fn fail(&mut self, fault: Fault, now: Moment, jitter: f64) {
+        let was_refusal = self.fault.as_ref().map(|last| last.kind.is_refusal());
+        if now.since(self.until) > FORGIVENESS
+            || (was_refusal == Some(false) && fault.kind.is_refusal())
+        {
+            self.failures = 0;
+        }
+        self.until = now + pause(fault.kind, self.failures).mul_f64(1.0 + jitter / 4.0);
+        self.failures = self.failures.saturating_add(1);
+        self.fault = Some(fault);
+    }
+
+    /// Ends the pause at an operator's word, unless it is Azure that asked for it.
+    pub fn waive(&mut self) {
+        if !matches!(self.fault, Some(Fault { kind: FaultKind::Throttled(_), .. })) {
+            (self.failures, self.until) = (0, Moment::default());
+        }
+    }
+
+    pub fn obstacle(&self) -> Option<&Fault> {
+        self.fault.as_ref().filter(|fault| {
+            fault.kind != FaultKind::Conflict || self.failures > TOLERATED_CONFLICTS
+        })
+    }
+}
+
+fn pause(kind: FaultKind, earlier_failures: u32) -> Duration {
+    let doubling = |first: u64, longest: u64| {
+        Duration::from_secs((first << earlier_failures.min(10)).min(longest))
+    };
+    match kind {
+        FaultKind::Throttled(Some(asked)) => asked.min(LONGEST_RETRY_AFTER).max(doubling(1, 60)),
+        FaultKind::Throttled(None) => doubling(10, 300),
+        FaultKind::SubnetFull | FaultKind::NicFull => doubling(10, 120),
+        FaultKind::Conflict => doubling(1, 60),
+        FaultKind::Unavailable => doubling(2, 120),
+        // Two early tries catch a role assignment that is still spreading. Then a person must act.
+        FaultKind::MissingIdentity
+        | FaultKind::MissingRight
+        | FaultKind::Refused
+        | FaultKind::AddressTaken => Duration::from_secs(
+            [4, 16, 120, 180].get(earlier_failures as usize).copied().unwrap_or(240),
+        ),
+    }
+}

@@ -1,0 +1,322 @@
+//! Sizes the pool: from what was observed, and the time, to at most one call to ARM.
+//!
+//! The caller reports each answer, then calls [`Planner::settle`] under the ledger's lock, saves
+//! the record, and carries out [`Planner::next`].
+//!
+//! A release takes three steps, so that a kill between any two is harmless: the intent is recorded
+//! durably, then the address leaves the pool if it is still idle, and only then is ARM written.
+
+mod backoff;
+mod outcome;
+mod sizing;
+mod sources;
+mod view;
+mod work;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
+
+use ipnetwork::Ipv4Network;
+pub use sizing::Stock;
+pub use view::{Change, Configuration, Fault, FaultKind, Obstacle, State, Vm, VmNic, Write};
+
+use self::{backoff::Backoff, sizing::Surplus, sources::Sources};
+use crate::{Moment, Pool, Record, Usage};
+
+/// The IP configurations that one NIC can have, the primary included.
+pub const NIC_LIMIT: usize = 256;
+
+/// How long a starting agent waits for ARM's word before it goes by the wireserver.
+const FIRST_READ_WAIT: Duration = Duration::from_secs(5);
+/// A write is made only from a read that is this recent, to keep the window for rivals small.
+const FRESH: Duration = Duration::from_secs(1);
+/// A pod whose address cannot be had back within this time is cut off, whatever the reason.
+const LONGEST_LOSS: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolMode {
+    Elastic,
+    Grow,
+    Static,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// Unset means elastic, but grow on Uniform instances, where a release is reported to fail.
+    pub mode: Option<PoolMode>,
+    pub warm: usize,
+    pub first_claim: usize,
+    pub release_after: Duration,
+    pub resync: Duration,
+}
+
+/// The node as it is now.
+#[derive(Clone, Copy, Debug)]
+pub struct Situation<'a> {
+    pub now: Moment,
+    pub pool: &'a Pool,
+    pub record: &'a Record,
+    pub usage: &'a Usage,
+    /// The addresses that pods have from the NICs, on them still or not.
+    pub leases: &'a BTreeSet<Ipv4Addr>,
+    pub waiting: usize,
+    pub ceiling: Option<usize>,
+    /// False while the operator may have said something that could not be heard.
+    pub may_release: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Read {
+        relist: bool,
+    },
+    Write(Write),
+    /// Add these to the record's `releasing`, durably, and settle again.
+    Retire(BTreeMap<Ipv4Addr, String>),
+    /// Nothing to do before then, unless something is observed.
+    Wait(Moment),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub stock: Stock,
+    /// The most addresses that the NIC could hold.
+    pub capacity: usize,
+    pub ceiling: usize,
+    pub wanted: usize,
+    pub in_transit: usize,
+    pub lost: BTreeSet<Ipv4Addr>,
+    /// Lost addresses that another node may have, whose pods must be cut off.
+    pub forfeit: BTreeSet<Ipv4Addr>,
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Debug)]
+enum Call {
+    Read,
+    Write(Write),
+}
+
+#[derive(Debug)]
+pub struct Planner {
+    policy: Policy,
+    /// The operator has just changed the policy, and expects it to show at once.
+    eager: bool,
+    started: Moment,
+    random: fastrand::Rng,
+    sources: Sources,
+    call: Option<Call>,
+    /// A write that ARM called a success, until a read shows whether it was one.
+    unproven: Option<Write>,
+    has_written: bool,
+    reads: Backoff,
+    writes: Backoff,
+    /// A full subnet holds up claims only.
+    claims: Backoff,
+    /// The most to ask for at once, after a larger request was refused.
+    claim_cap: Option<usize>,
+    claim_back_cap: Option<usize>,
+    /// Lost addresses that somebody else has, and when to ask for each again.
+    taken: BTreeMap<Ipv4Addr, Moment>,
+    lost_since: BTreeMap<Ipv4Addr, Moment>,
+    demand: Option<work::Demand>,
+    surplus: Option<Surplus>,
+}
+
+impl Planner {
+    /// `seed` is for jitter, and should differ between nodes.
+    pub fn new(policy: Policy, seed: u64, now: Moment) -> Self {
+        Self {
+            policy,
+            eager: false,
+            started: now,
+            random: fastrand::Rng::with_seed(seed),
+            sources: Sources::default(),
+            call: None,
+            unproven: None,
+            has_written: false,
+            reads: Backoff::default(),
+            writes: Backoff::default(),
+            claims: Backoff::default(),
+            claim_cap: None,
+            claim_back_cap: None,
+            taken: BTreeMap::new(),
+            lost_since: BTreeMap::new(),
+            demand: None,
+            surplus: None,
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        if policy != self.policy {
+            // Before the first read it is not a change, but the policy that the agent starts with.
+            (self.policy, self.eager) = (policy, self.sources.vm.is_some());
+            [&mut self.reads, &mut self.writes, &mut self.claims]
+                .into_iter()
+                .for_each(Backoff::waive);
+            self.sources.is_doubted = true;
+        }
+    }
+
+    pub fn mode(&self) -> PoolMode {
+        self.policy.mode.unwrap_or(if self.is_uniform() {
+            PoolMode::Grow
+        } else {
+            PoolMode::Elastic
+        })
+    }
+
+    fn is_uniform(&self) -> bool {
+        self.sources.vm.as_ref().is_some_and(|vm| vm.uniform)
+    }
+
+    fn trusts_arm(&self) -> bool {
+        self.mode() != PoolMode::Static
+            && !self.reads.fault.as_ref().is_some_and(|fault| fault.kind.is_refusal())
+    }
+
+    /// Brings the pool and the record up to date. `host` is the host's own addresses.
+    pub fn settle(
+        &mut self,
+        pool: &mut Pool,
+        record: &mut Record,
+        usage: &Usage,
+        host: &[Ipv4Network],
+        now: Moment,
+        unix_time: u64,
+    ) {
+        // A pod got it between the intent and now. No write can have been sent for it yet.
+        record.releasing.retain(|address, _| !usage.by_pods.contains(address));
+        self.sources.update(record, pool, unix_time);
+        record.expire(unix_time);
+
+        let is_waiting = self.trusts_arm()
+            && self.reads.fault.is_none()
+            && now.since(self.started) < FIRST_READ_WAIT;
+        let by_arm = self.sources.by_arm(pool, host).filter(|_| self.trusts_arm());
+        if let Some(nics) = by_arm.or_else(|| self.sources.by_metadata().filter(|_| !is_waiting)) {
+            let mut updated = pool.clone();
+            updated.absorb(Pool::WIRESERVER, nics, now.max(pool.asked_at));
+            record.censor(&mut updated.nics, unix_time);
+            // Leaving an unchanged pool alone spares the caller a write.
+            if (&updated.nics, &updated.source, &updated.failure)
+                != (&pool.nics, &pool.source, &pool.failure)
+            {
+                *pool = updated;
+            }
+        }
+        record.censor(&mut pool.nics, unix_time);
+    }
+
+    pub fn next(&mut self, situation: &Situation) -> Step {
+        let now = situation.now;
+        self.observe(situation);
+        let fallback =
+            Some(self.started + FIRST_READ_WAIT).filter(|&at| at > now).unwrap_or(Moment(u64::MAX));
+        if self.call.is_some() || self.mode() == PoolMode::Static {
+            return Step::Wait(fallback);
+        }
+        let mut read_at = self.sources.next_read(self.policy.resync, !situation.leases.is_empty());
+        let work = if read_at > now { self.work(situation) } else { None };
+        match work {
+            Some((due, step)) if due <= now && now.since(self.sources.read_at) <= FRESH => {
+                return self.begin(step);
+            }
+            Some((due, _)) => read_at = read_at.min(due),
+            None => {}
+        }
+        let read_at = read_at.max(self.reads.until);
+        if read_at > now {
+            return Step::Wait(read_at.min(fallback));
+        }
+        self.call = Some(Call::Read);
+        Step::Read { relist: self.sources.has_unknown_nic() }
+    }
+
+    fn begin(&mut self, step: Step) -> Step {
+        match &step {
+            Step::Write(write) => {
+                (self.call, self.has_written) = (Some(Call::Write(write.clone())), true)
+            }
+            _ => self.surplus = None,
+        }
+        self.eager = false;
+        step
+    }
+
+    /// Keeps the clocks that must run while a call is under way too.
+    fn observe(&mut self, situation: &Situation) {
+        let now = situation.now;
+        let lost = self.sources.lost(situation.leases, self.trusts_arm(), now.since(self.started));
+        self.lost_since = lost
+            .into_iter()
+            .map(|address| (address, self.lost_since.get(&address).copied().unwrap_or(now)))
+            .collect();
+        self.taken.retain(|address, _| self.lost_since.contains_key(address));
+        self.surplus = Surplus::follow(self.surplus, self.stock(situation), self.policy.warm, now);
+        self.demand = work::Demand::follow(self.demand, self.shortfall(situation), now);
+    }
+
+    /// Call it after [`Self::next`], with the same situation.
+    pub fn report(&self, situation: &Situation) -> Report {
+        let stock = self.stock(situation);
+        let refused = self.writes.fault.as_ref().is_some_and(|fault| fault.kind.is_refusal());
+        let hopeless = !self.trusts_arm() || self.is_uniform() || refused;
+        let is_forfeit = |(address, since): &(&Ipv4Addr, &Moment)| {
+            hopeless
+                || self.taken.contains_key(address)
+                || situation.now.since(**since) >= LONGEST_LOSS
+        };
+        let arriving = match &self.call {
+            Some(Call::Write(Write { change: Change::Claim(count), .. })) => *count,
+            Some(Call::Write(Write { change: Change::ClaimBack(addresses), .. })) => {
+                addresses.len()
+            }
+            _ => 0,
+        };
+        let capacity = stock.total() + self.room() + situation.record.releasing.len();
+        let ceiling = situation.ceiling.unwrap_or(usize::MAX).min(capacity);
+        Report {
+            stock,
+            capacity,
+            ceiling,
+            wanted: ceiling.min(stock.leased + stock.waiting + self.policy.warm),
+            in_transit: arriving + stock.coming + situation.record.releasing.len(),
+            lost: self.lost_since.keys().copied().collect(),
+            forfeit: self
+                .lost_since
+                .iter()
+                .filter(is_forfeit)
+                .map(|(&address, _)| address)
+                .collect(),
+            obstacle: self.obstacle(situation).filter(|_| self.mode() != PoolMode::Static),
+        }
+    }
+
+    fn obstacle(&self, situation: &Situation) -> Option<Obstacle> {
+        let is_short = self.shortfall(situation) > 0;
+        if is_short && self.room() == 0 {
+            let message = format!(
+                "the NIC has all {NIC_LIMIT} IP configurations that Azure allows; lower the kubelet's max-pods"
+            );
+            return Some(Obstacle::new("NicFull", message));
+        }
+        let fault = self
+            .reads
+            .obstacle()
+            .or(self.writes.obstacle())
+            .or(self.claims.obstacle().filter(|_| is_short));
+        let has_failed =
+            self.sources.vm.iter().flat_map(|vm| &vm.nics).any(|nic| nic.state == State::Failed);
+        match fault {
+            Some(fault) if !has_failed || fault.kind != FaultKind::Unavailable => Some(fault.into()),
+            _ => has_failed.then(|| {
+                let cause = fault.map_or("see its activity log", |fault| &fault.message);
+                Obstacle::new("NicFailed", format!("the NIC is in the Failed state, which the next write that succeeds will end: {cause}"))
+            }),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Takes in the answers of ARM and the wireserver.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use super::{Call, Change, Fault, FaultKind, Planner, Vm, backoff::Backoff};
+use crate::{Moment, Nic};
+
+/// Azure is reported to keep a removed address back for some minutes, so a refusal is not final.
+const TAKEN_RETRY: Duration = Duration::from_secs(180);
+
+impl Planner {
+    /// `None` where the wireserver gave no usable answer.
+    pub fn saw_metadata(&mut self, answer: Option<Vec<Nic>>) {
+        self.sources.saw_metadata(answer);
+    }
+
+    pub fn saw_arm(&mut self, answer: Result<Vm, Fault>, now: Moment) {
+        self.call = None;
+        let vm = match answer {
+            Ok(vm) => vm,
+            Err(fault) => return self.reads.fail(fault, now, self.random.f64()),
+        };
+        self.reads = Backoff::default();
+        match self.unproven.take().map(|write| write.change) {
+            // Or the same write would be sent again at once, and without end.
+            Some(change) if self.sources.vm.as_ref() == Some(&vm) => {
+                let message = format!(
+                    "Azure reported success for a write to {change}, yet the NIC is as before; see its activity log"
+                );
+                self.writes.fail(
+                    Fault { kind: FaultKind::Unavailable, message },
+                    now,
+                    self.random.f64(),
+                );
+            }
+            // Clearing up after a failed claim says nothing about the next claim.
+            Some(Change::Remove(_)) => self.writes.fault = None,
+            Some(_) => self.writes = Backoff::default(),
+            None => {}
+        }
+        self.sources.saw_arm(vm, now);
+    }
+
+    pub fn wrote(&mut self, outcome: Result<(), Fault>, now: Moment) {
+        let Some(Call::Write(write)) = self.call.take() else { return };
+        // Even a write that failed, or whose answer was lost, may have changed the NIC.
+        self.sources.is_doubted = true;
+        let Err(fault) = outcome else {
+            if let Change::Claim(count) = write.change {
+                // One that was cut down and then served says that the next will not fit either.
+                self.claim_cap =
+                    self.claim_cap.filter(|&cap| cap == count && count > 1).map(|cap| cap / 2);
+                self.claims = Backoff::default();
+            }
+            self.claim_back_cap = None;
+            self.unproven = Some(write);
+            return;
+        };
+        let jitter = self.random.f64();
+        match (write.change, fault.kind) {
+            (Change::Claim(count), FaultKind::SubnetFull | FaultKind::NicFull) => {
+                self.writes = Backoff::default();
+                self.claim_cap = Some((count / 2).max(1));
+                if count == 1 {
+                    self.claims.fail(fault, now, jitter);
+                }
+            }
+            (
+                Change::ClaimBack(addresses),
+                FaultKind::AddressTaken | FaultKind::SubnetFull | FaultKind::NicFull,
+            ) => {
+                self.narrow(&addresses, &fault, now);
+            }
+            // The code for an address that is taken is not documented, so this may be it.
+            (Change::ClaimBack(addresses), FaultKind::Refused) => {
+                self.narrow(&addresses, &fault, now);
+                self.writes.fail(fault, now, jitter);
+            }
+            _ => self.writes.fail(fault, now, jitter),
+        }
+    }
+
+    /// Finds which of several addresses cannot be had: by the message, or else by halving.
+    fn narrow(&mut self, addresses: &[Ipv4Addr], fault: &Fault, now: Moment) {
+        let words = fault.message.split(|c: char| !c.is_ascii_digit() && c != '.');
+        let named: Vec<Ipv4Addr> = words
+            .filter_map(|word| word.trim_matches('.').parse().ok())
+            .filter(|address| addresses.contains(address))
+            .collect();
+        let culprits = match addresses {
+            [_] => addresses,
+            _ if named.len() < addresses.len() => &named,
+            _ => &[],
+        };
+        self.taken.extend(culprits.iter().map(|&address| (address, now + TAKEN_RETRY)));
+        self.claim_back_cap = culprits.is_empty().then_some((addresses.len() / 2).max(1));
+    }
+}

@@ -1,0 +1,207 @@
+//! Decides what the pool holds, from two sources: ARM, which is right but dear, and the
+//! wireserver, which is free but lags.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    net::Ipv4Addr,
+    time::Duration,
+};
+
+use ipnetwork::Ipv4Network;
+
+use super::{State, Vm, VmNic};
+use crate::{Moment, Nic, Pool, Record, Subnet};
+
+/// While the wireserver has yet to show what ARM does, it could not show a loss either. For this
+/// long after a change, ARM is read in its stead.
+const LONGEST_LAG: Duration = Duration::from_secs(5 * 60);
+const WHILE_LAGGING: Duration = Duration::from_secs(20);
+const WHILE_BLIND: Duration = Duration::from_secs(60);
+const WHILE_BUSY: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Default)]
+pub struct Sources {
+    pub vm: Option<Vm>,
+    pub read_at: Moment,
+    changed_at: Moment,
+    /// `vm` has not been taken into the record yet.
+    is_news: bool,
+    /// There is reason to think that `vm` is out of date.
+    pub is_doubted: bool,
+    metadata: Option<Vec<Nic>>,
+    metadata_is_down: bool,
+    /// Addresses that the wireserver has dropped since `vm` was read, and in how many answers running.
+    withdrawn: BTreeMap<Ipv4Addr, u32>,
+}
+
+fn listed(nics: &[Nic]) -> BTreeSet<Ipv4Addr> {
+    nics.iter().flat_map(Nic::secondaries).map(|entry| entry.address).collect()
+}
+
+impl Sources {
+    pub fn saw_arm(&mut self, vm: Vm, now: Moment) {
+        if self.vm.as_ref() != Some(&vm) {
+            self.changed_at = now;
+        }
+        (self.vm, self.read_at, self.is_news, self.is_doubted) = (Some(vm), now, true, false);
+        self.withdrawn.clear();
+    }
+
+    pub fn saw_metadata(&mut self, answer: Option<Vec<Nic>>) {
+        self.metadata_is_down = answer.is_none();
+        let Some(nics) = answer else { return };
+        let (now, on_nic) = (listed(&nics), self.on_nic());
+        let before =
+            self.metadata.replace(nics).map_or_else(|| now.clone(), |before| listed(&before));
+        self.withdrawn.retain(|address, _| !now.contains(address));
+        self.withdrawn.extend(before.difference(&now).map(|&address| (address, 0)));
+        self.withdrawn.values_mut().for_each(|answers| *answers = answers.saturating_add(1));
+        // A change that ARM has shown already is only the wireserver catching up.
+        self.is_doubted |= now
+            .symmetric_difference(&before)
+            .any(|address| now.contains(address) != on_nic.contains(address));
+    }
+
+    /// When ARM is worth reading again, short of a write.
+    pub fn next_read(&self, resync: Duration, has_leases: bool) -> Moment {
+        let Some(vm) = self.vm.as_ref().filter(|_| !self.is_doubted) else {
+            return Moment::default();
+        };
+        let age = self.read_at.since(self.changed_at);
+        let lags =
+            self.metadata.as_deref().is_some_and(|nics| !self.on_nic().is_subset(&listed(nics)));
+        let reasons = [
+            (vm.is_busy(), WHILE_BUSY.max(age / 10)),
+            (lags && has_leases && age < LONGEST_LAG, WHILE_LAGGING),
+            (self.metadata_is_down && has_leases, WHILE_BLIND),
+        ];
+        self.read_at
+            + reasons
+                .into_iter()
+                .filter_map(|(holds, pause)| holds.then_some(pause))
+                .fold(resync, Duration::min)
+    }
+
+    /// Whether the VM has a NIC that ARM was not asked about.
+    pub fn has_unknown_nic(&self) -> bool {
+        let is_unknown = |nic: &Nic| {
+            self.vm.as_ref().is_some_and(|vm| vm.nics.iter().all(|known| known.mac != nic.mac))
+        };
+        self.metadata.iter().flatten().any(is_unknown)
+    }
+
+    pub fn on_nic(&self) -> BTreeSet<Ipv4Addr> {
+        self.vm.iter().flat_map(Vm::secondaries).map(|(address, _)| address).collect()
+    }
+
+    /// Those of `leases` that are known to be off the NIC. An address that the wireserver never
+    /// listed may only be new, and one odd answer proves nothing.
+    pub fn lost(
+        &self,
+        leases: &BTreeSet<Ipv4Addr>,
+        trust_arm: bool,
+        watched_for: Duration,
+    ) -> BTreeSet<Ipv4Addr> {
+        let present = match (&self.vm, &self.metadata) {
+            (Some(_), _) if trust_arm => Some(self.on_nic()),
+            (_, Some(nics)) if watched_for >= LONGEST_LAG => {
+                Some(listed(nics).into_iter().chain(self.withdrawn.keys().copied()).collect())
+            }
+            _ => None,
+        };
+        let is_lost = |address: &Ipv4Addr| {
+            present.as_ref().is_some_and(|present| !present.contains(address))
+                || self.withdrawn.get(address).is_some_and(|&answers| answers > 1)
+        };
+        leases.iter().copied().filter(is_lost).collect()
+    }
+
+    /// Takes a new answer of ARM's into the record, once.
+    pub fn update(&mut self, record: &mut Record, pool: &Pool, unix_time: u64) {
+        let Some(vm) = self.vm.as_ref().filter(|_| mem::take(&mut self.is_news)) else { return };
+        let present: BTreeMap<_, _> = vm.secondaries().collect();
+        let known = listed(&pool.nics).into_iter().chain(record.claimed.iter().flatten().copied());
+        record.gone.extend(
+            known
+                .filter(|address| !present.contains_key(address))
+                .map(|address| (address, unix_time)),
+        );
+        // An operation under way may yet fail, and leave the address where it was.
+        if !vm.is_busy() {
+            let is_over = |address: &_, name: &mut String| {
+                present.get(address).is_none_or(|entry| !entry.name.eq_ignore_ascii_case(name))
+            };
+            record.gone.extend(
+                record.releasing.extract_if(.., is_over).map(|(address, _)| (address, unix_time)),
+            );
+        }
+        record.gone.retain(|address, _| {
+            present.get(address).is_none_or(|entry| entry.state != State::Succeeded)
+        });
+        let ours: BTreeSet<_> =
+            present.iter().filter(|(_, entry)| entry.ours).map(|(&address, _)| address).collect();
+        if record.claimed.is_some()
+            || present.values().any(|entry| entry.ours && entry.state == State::Succeeded)
+        {
+            record.claimed = Some(ours);
+        }
+    }
+
+    pub fn by_metadata(&self) -> Option<Vec<Nic>> {
+        self.metadata.clone()
+    }
+
+    /// The addresses that ARM has confirmed. One stays in the pool while a later operation marks
+    /// the whole NIC as busy or failed.
+    pub fn by_arm(&self, pool: &Pool, host: &[Ipv4Network]) -> Option<Vec<Nic>> {
+        let pooled = listed(&pool.nics);
+        let nic = |nic: &VmNic| {
+            let primary = nic
+                .configurations
+                .iter()
+                .find(|entry| entry.primary)
+                .and_then(|entry| entry.address);
+            let subnet = |prefix: Ipv4Network| {
+                let confirmed = nic.secondaries().filter(|(address, entry)| {
+                    entry.state == State::Succeeded || pooled.contains(address)
+                });
+                let addresses = confirmed
+                    .map(|(address, _)| address)
+                    .filter(|address| !self.withdrawn.contains_key(address));
+                Subnet::new(
+                    prefix,
+                    primary.filter(|&address| prefix.contains(address)),
+                    addresses.filter(|&address| prefix.contains(address)),
+                )
+            };
+            Nic::new(
+                nic.mac,
+                nic.primary,
+                self.prefixes(nic, primary, pool, host).into_iter().map(subnet).collect(),
+            )
+        };
+        Some(self.vm.as_ref()?.nics.iter().map(nic).collect())
+    }
+
+    /// ARM would tell only with a right to read the subnet, which these make needless.
+    fn prefixes(
+        &self,
+        nic: &VmNic,
+        primary: Option<Ipv4Addr>,
+        pool: &Pool,
+        host: &[Ipv4Network],
+    ) -> Vec<Ipv4Network> {
+        let mut described = self.metadata.iter().flatten().chain(&pool.nics);
+        match described.find(|known| known.mac == nic.mac && !known.subnets.is_empty()) {
+            Some(known) => known.subnets.iter().map(|subnet| subnet.prefix).collect(),
+            None => {
+                let by_dhcp = host.iter().find(|address| Some(address.ip()) == primary);
+                by_dhcp
+                    .and_then(|address| Ipv4Network::new(address.network(), address.prefix()).ok())
+                    .into_iter()
+                    .collect()
+            }
+        }
+    }
+}

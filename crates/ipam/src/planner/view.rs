@@ -1,0 +1,156 @@
+//! What ARM says, in the planner's terms.
+
+use std::{fmt, net::Ipv4Addr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Mac;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Vm {
+    /// An instance of a Uniform scale set, which cannot ask for a particular address.
+    pub uniform: bool,
+    pub nics: Vec<VmNic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VmNic {
+    pub mac: Mac,
+    pub primary: bool,
+    pub state: State,
+    pub configurations: Vec<Configuration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Configuration {
+    pub name: String,
+    pub primary: bool,
+    pub ours: bool,
+    pub state: State,
+    pub address: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Succeeded,
+    Busy,
+    Failed,
+}
+
+/// One change to one NIC.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub nic: Mac,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// This many addresses of Azure's choosing.
+    Claim(usize),
+    /// These very addresses, which pods still have.
+    ClaimBack(Vec<Ipv4Addr>),
+    /// IP configurations by name. With none, it only retries a NIC that is in the Failed state.
+    Remove(Vec<String>),
+}
+
+/// Why a call to ARM failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    SubnetFull,
+    NicFull,
+    AddressTaken,
+    Conflict,
+    Throttled(Option<Duration>),
+    MissingIdentity,
+    MissingRight,
+    Refused,
+    Unavailable,
+}
+
+/// What keeps the pool from being as it should, for people to read.
+#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq)]
+pub struct Obstacle {
+    /// One of [`Self::REASONS`], or one that a later release added.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Vm {
+    pub fn primary_nic(&self) -> Option<&VmNic> {
+        self.nics.iter().find(|nic| nic.primary).or(self.nics.first())
+    }
+
+    pub(super) fn secondaries(&self) -> impl Iterator<Item = (Ipv4Addr, &Configuration)> {
+        self.nics.iter().flat_map(VmNic::secondaries)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.nics.iter().any(|nic| nic.state == State::Busy)
+    }
+}
+
+impl VmNic {
+    pub(super) fn secondaries(&self) -> impl Iterator<Item = (Ipv4Addr, &Configuration)> {
+        self.configurations
+            .iter()
+            .filter(|entry| !entry.primary)
+            .filter_map(|entry| Some((entry.address?, entry)))
+    }
+}
+
+impl FaultKind {
+    /// Whether only a person can cure it.
+    pub(super) fn is_refusal(self) -> bool {
+        matches!(self, Self::MissingIdentity | Self::MissingRight | Self::Refused)
+    }
+}
+
+impl Obstacle {
+    pub const REASONS: [&str; 8] = [
+        "SubnetFull",
+        "NicFull",
+        "Throttled",
+        "MissingIdentity",
+        "MissingRight",
+        "AzureRefused",
+        "AzureUnavailable",
+        "NicFailed",
+    ];
+
+    pub(super) fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+impl From<&Fault> for Obstacle {
+    fn from(fault: &Fault) -> Self {
+        let reason = match fault.kind {
+            FaultKind::SubnetFull => "SubnetFull",
+            FaultKind::NicFull => "NicFull",
+            FaultKind::Throttled(_) => "Throttled",
+            FaultKind::MissingIdentity => "MissingIdentity",
+            FaultKind::MissingRight => "MissingRight",
+            FaultKind::Refused | FaultKind::AddressTaken => "AzureRefused",
+            FaultKind::Unavailable | FaultKind::Conflict => "AzureUnavailable",
+        };
+        Self::new(reason, &fault.message)
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Claim(count) => write!(f, "claim {count} addresses"),
+            Self::ClaimBack(addresses) => write!(f, "claim back {addresses:?}"),
+            Self::Remove(names) if names.is_empty() => write!(f, "retry the failed NIC"),
+            Self::Remove(names) => write!(f, "release {} addresses", names.len()),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Decides which write is the most pressing, and when it is due.
+
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+
+use super::{
+    Change, NIC_LIMIT, Planner, PoolMode, Situation, State, Step, Stock, Vm, VmNic, Write,
+    sizing::COOLING,
+};
+use crate::{Entry, Moment, Nic};
+
+/// A claim waits until demand has stopped growing for this long, so that it serves a whole burst.
+const STILLNESS: Duration = Duration::from_millis(500);
+const LONGEST_GATHERING: Duration = Duration::from_secs(5);
+
+/// A spell during which addresses are wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Demand {
+    since: Moment,
+    grew_at: Moment,
+    size: usize,
+}
+
+impl Demand {
+    pub fn follow(earlier: Option<Self>, size: usize, now: Moment) -> Option<Self> {
+        let earlier = earlier.unwrap_or(Self { since: now, grew_at: now, size });
+        (size > 0).then_some(Self {
+            grew_at: if size > earlier.size { now } else { earlier.grew_at },
+            size,
+            ..earlier
+        })
+    }
+
+    fn due(self) -> Moment {
+        (self.grew_at + STILLNESS).min(self.since + LONGEST_GATHERING)
+    }
+}
+
+fn write(nic: &VmNic, change: Change) -> Step {
+    Step::Write(Write { nic: nic.mac, change })
+}
+
+fn pooled<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Entry> + use<'a> {
+    situation.pool.primary_nic().into_iter().flat_map(Nic::secondaries)
+}
+
+impl Planner {
+    pub(super) fn work(&mut self, situation: &Situation) -> Option<(Moment, Step)> {
+        let vm = self.sources.vm.as_ref().filter(|vm| !vm.is_busy())?;
+        let at_once = |step| (Moment::default(), step);
+        let options = [
+            self.claim_back(vm, situation),
+            retire_failed(vm, situation).map(at_once),
+            removal(vm, situation).map(at_once),
+            self.claim(vm, situation),
+            self.mend(vm, situation).map(at_once),
+            self.release(vm, situation),
+        ];
+        let work = options.into_iter().flatten().min_by_key(|(due, _)| *due.max(&situation.now));
+        if work
+            .as_ref()
+            .is_none_or(|(due, step)| *due > situation.now && matches!(step, Step::Retire(_)))
+        {
+            // With nothing left to write, what stopped the last write is no obstacle any more.
+            self.eager = false;
+            self.writes.fault.take_if(|_| self.writes.until <= situation.now);
+            self.claims.fault.take_if(|_| self.claims.until <= situation.now);
+        }
+        work.map(|(due, step)| (due.max(self.writes.until), step))
+    }
+
+    pub(super) fn stock(&self, situation: &Situation) -> Stock {
+        let mut stock = Stock { waiting: situation.waiting, ..Stock::default() };
+        for Entry { address, freed_at, .. } in pooled(situation) {
+            if situation.usage.by_pods.contains(address) {
+                stock.leased += 1;
+            } else if situation.usage.by_host.contains(address) {
+                stock.coming += usize::from(situation.record.is_claimed(*address));
+            } else if freed_at.is_some_and(|at| situation.now.since(at) < COOLING) {
+                stock.cooling += 1;
+            } else {
+                stock.spare += 1;
+            }
+        }
+        let is_accounted_for = |address: Ipv4Addr| {
+            situation.record.releasing.contains_key(&address)
+                || pooled(situation).any(|entry| entry.address == address)
+        };
+        let entries = self
+            .sources
+            .vm
+            .iter()
+            .filter(|_| self.trusts_arm())
+            .filter_map(Vm::primary_nic)
+            .flat_map(|nic| &nic.configurations);
+        stock.coming += entries
+            .filter(|entry| {
+                entry.ours
+                    && entry.state != State::Failed
+                    && !entry.address.is_some_and(is_accounted_for)
+            })
+            .count();
+        stock
+    }
+
+    /// How many more IP configurations the NIC can take.
+    pub(super) fn room(&self) -> usize {
+        let nic = self.sources.vm.as_ref().and_then(Vm::primary_nic);
+        let room = NIC_LIMIT.saturating_sub(nic.map_or(1, |nic| nic.configurations.len()));
+        if self.mode() == PoolMode::Static { 0 } else { room }
+    }
+
+    pub(super) fn shortfall(&self, situation: &Situation) -> usize {
+        let stock = self.stock(situation);
+        // A new node is about to get a burst of pods that it cannot see yet.
+        let is_new = situation.record.claimed.is_none() && stock.total() == 0;
+        let wanted = stock.shortfall(self.policy.warm, self.eager).max(if is_new {
+            self.policy.first_claim
+        } else {
+            0
+        });
+        wanted.min(situation.ceiling.unwrap_or(usize::MAX).saturating_sub(stock.total()))
+    }
+
+    fn claim(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
+        let count =
+            self.shortfall(situation).min(self.room()).min(self.claim_cap.unwrap_or(usize::MAX));
+        let gathered = self
+            .demand
+            .filter(|_| !self.eager && self.claim_cap.is_none())
+            .map_or(Moment::default(), Demand::due);
+        Some((
+            gathered.max(self.claims.until),
+            write(vm.primary_nic().filter(|_| count > 0)?, Change::Claim(count)),
+        ))
+    }
+
+    fn claim_back(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
+        let on_nic = self.sources.on_nic();
+        let due = |address| self.taken.get(address).copied().unwrap_or_default();
+        let lost: Vec<_> = self
+            .lost_since
+            .keys()
+            .filter(|address| !vm.uniform && !on_nic.contains(address))
+            .collect();
+        let first = lost.iter().copied().min_by_key(|address| due(address))?;
+        let home = |address: Ipv4Addr| {
+            let covers = |nic: &&VmNic| {
+                situation.pool.nic(nic.mac).is_some_and(|nic| {
+                    nic.subnets.iter().any(|subnet| subnet.prefix.contains(address))
+                })
+            };
+            vm.primary_nic().into_iter().chain(&vm.nics).find(covers)
+        };
+        let nic = home(*first)?;
+        // One that was refused before is asked for alone, so that it cannot fail the others.
+        let batch = if self.taken.contains_key(first) {
+            vec![*first]
+        } else {
+            let untried = lost
+                .into_iter()
+                .copied()
+                .filter(|address| !self.taken.contains_key(address) && home(*address) == Some(nic));
+            untried.take(self.claim_back_cap.unwrap_or(usize::MAX)).collect()
+        };
+        Some((due(first), write(nic, Change::ClaimBack(batch))))
+    }
+
+    /// Cluster API puts a Failed NIC back to its first definition, which lacks our addresses.
+    fn mend(&self, vm: &Vm, situation: &Situation) -> Option<Step> {
+        let nic = vm.nics.iter().find(|nic| nic.state == State::Failed)?;
+        (self.has_written || situation.record.claimed.is_some())
+            .then(|| write(nic, Change::Remove(Vec::new())))
+    }
+
+    fn release(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
+        let surplus =
+            self.surplus.filter(|_| self.mode() == PoolMode::Elastic && situation.may_release)?;
+        let ours: BTreeMap<_, _> = vm.secondaries().filter(|(_, entry)| entry.ours).collect();
+        let is_idle = |entry: &&Entry| {
+            !situation.usage.by_pods.contains(&entry.address)
+                && !situation.usage.by_host.contains(&entry.address)
+        };
+        let mut idle: Vec<_> = pooled(situation)
+            .filter(is_idle)
+            .filter_map(|entry| Some((entry.freed_at, entry.address, ours.get(&entry.address)?)))
+            .collect();
+        // The longest idle stay, as they are the best to lease.
+        idle.sort_by_key(|&(freed_at, address, _)| std::cmp::Reverse((freed_at, address)));
+        let (due, level) = if self.eager {
+            (Moment::default(), self.stock(situation).left_over())
+        } else {
+            (surplus.since + self.policy.release_after, surplus.lowest)
+        };
+        let leaving = idle
+            .into_iter()
+            .take(level.saturating_sub(self.policy.warm))
+            .map(|(_, address, entry)| (address, entry.name.clone()));
+        Some(leaving.collect::<BTreeMap<_, _>>())
+            .filter(|leaving| !leaving.is_empty())
+            .map(|leaving| (due, Step::Retire(leaving)))
+    }
+}
+
+/// A failed claim can leave entries that show an address. The wireserver may list those, so they
+/// leave by the same steps as any other.
+fn retire_failed(vm: &Vm, situation: &Situation) -> Option<Step> {
+    let is_known = |address: &Ipv4Addr| {
+        situation.usage.by_pods.contains(address)
+            || situation.record.releasing.contains_key(address)
+            || pooled(situation).any(|entry| entry.address == *address)
+    };
+    let failed = vm.primary_nic()?.secondaries().filter(|(address, entry)| {
+        entry.ours && entry.state == State::Failed && !is_known(address)
+    });
+    Some(failed.map(|(address, entry)| (address, entry.name.clone())).collect::<BTreeMap<_, _>>())
+        .filter(|failed| !failed.is_empty())
+        .map(Step::Retire)
+}
+
+fn removal(vm: &Vm, situation: &Situation) -> Option<Step> {
+    vm.nics.iter().find_map(|nic| {
+        let leaving =
+            nic.configurations.iter().filter(|entry| entry.ours && !entry.primary).filter(
+                |entry| match entry.address {
+                    Some(address) => situation
+                        .record
+                        .releasing
+                        .get(&address)
+                        .is_some_and(|name| name.eq_ignore_ascii_case(&entry.name)),
+                    None => entry.state == State::Failed,
+                },
+            );
+        let names: Vec<_> = leaving.map(|entry| entry.name.clone()).collect();
+        (!names.is_empty()).then(|| write(nic, Change::Remove(names)))
+    })
+}

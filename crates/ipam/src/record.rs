@@ -1,0 +1,54 @@
+//! What must outlive a reboot. Metadata lags behind ARM, so without this an address that has left
+//! the NIC, and may be another node's by now, could come back into the pool.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Nic, Unknown};
+
+/// Far longer than metadata has been seen to lag, in seconds.
+const MEMORY: u64 = 30 * 60;
+
+/// Its times are Unix seconds, since the time since boot does not survive one.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default)]
+pub struct Record {
+    /// Addresses on their way out, with the names of their IP configurations.
+    pub releasing: BTreeMap<Ipv4Addr, String>,
+    /// Addresses that ARM has dropped, and when.
+    pub gone: BTreeMap<Ipv4Addr, u64>,
+    /// The addresses that we added, for when ARM cannot say. Unset until the first claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claimed: Option<BTreeSet<Ipv4Addr>>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+impl Record {
+    /// Takes out of a view the addresses that must not be leased.
+    pub fn censor(&self, nics: &mut [Nic], unix_time: u64) {
+        let bars = |address| {
+            self.releasing.contains_key(&address)
+                || self.gone.get(&address).is_some_and(|&at| is_recent(at, unix_time))
+        };
+        for subnet in nics.iter_mut().flat_map(|nic| &mut nic.subnets) {
+            subnet.addresses.retain(|entry| !bars(entry.address));
+        }
+    }
+
+    pub fn is_claimed(&self, address: Ipv4Addr) -> bool {
+        self.claimed.as_ref().is_some_and(|claimed| claimed.contains(&address))
+    }
+
+    pub(crate) fn expire(&mut self, unix_time: u64) {
+        self.gone.retain(|_, &mut at| is_recent(at, unix_time));
+    }
+}
+
+fn is_recent(at: u64, unix_time: u64) -> bool {
+    unix_time.saturating_sub(at) < MEMORY
+}

@@ -1,0 +1,70 @@
+//! What the agent and the plugin tell each other through the ledger. There is no socket between them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use azcni_ipam::{Moment, Unknown, planner::Obstacle};
+use serde::{Deserialize, Serialize};
+
+/// A runtime tries a failed sandbox again well within this time.
+const STILL_WAITING: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentStatus {
+    /// Whether the agent may add addresses at all.
+    pub claims: bool,
+    /// The ceiling, where the pool has reached it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_ceiling: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}
+
+/// ADDs that found no address while an agent ran.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default)]
+pub struct Refusals {
+    pub total: u64,
+    /// By pod, which is the agent's only sight of demand without Kubernetes.
+    pub(crate) recent: BTreeMap<String, Moment>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
+
+impl AgentStatus {
+    pub const STARTING: &str = "azcni-agent is starting, and the pod will start on a later try; if it does not, see the agent's log";
+
+    /// What to tell a pod that found no address. `None` where the agent has no part in it.
+    pub fn advice(&self) -> Option<String> {
+        Some(match (&self.obstacle, self.at_ceiling) {
+            _ if !self.claims => return None,
+            (Some(Obstacle { reason, message }), _) => {
+                format!("azcni-agent cannot claim more ({reason}): {message}")
+            }
+            (None, Some(ceiling)) => format!(
+                "azcni-agent is at its ceiling of {ceiling}; raise max-pods, or run fewer pods here"
+            ),
+            (None, None) => {
+                "azcni-agent is claiming more, and the pod will start on a later try".into()
+            }
+        })
+    }
+}
+
+impl Refusals {
+    pub fn note(&mut self, who: &str, now: Moment) {
+        self.total = self.total.saturating_add(1);
+        self.recent.retain(|_, &mut at| now.since(at) < STILL_WAITING);
+        self.recent.insert(who.into(), now);
+    }
+
+    pub fn waiting(&self, now: Moment) -> usize {
+        self.recent.values().filter(|&&at| now.since(at) < STILL_WAITING).count()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

@@ -1,0 +1,89 @@
+//! The file of the record that outlives a reboot. Only the agent writes it.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    path::PathBuf,
+};
+
+use azcni_ipam::Record;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Unusable};
+
+const FORMAT: u64 = 1;
+
+#[derive(Deserialize, Serialize)]
+struct Document {
+    version: u64,
+    #[serde(flatten)]
+    record: Record,
+}
+
+#[derive(Clone, Debug)]
+pub struct Durable {
+    dir: PathBuf,
+}
+
+impl Durable {
+    pub const DIR: &str = "/var/lib/azcni";
+
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into() }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir.join("addresses.json")
+    }
+
+    pub fn read(&self) -> Result<Record, Error> {
+        let bytes = match fs::read(self.path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Record::default()),
+            other => other.map_err(Error::io("read", self.path()))?,
+        };
+        match serde_json::from_slice(&bytes) {
+            Ok(Document { version: FORMAT, record }) => Ok(record),
+            Ok(Document { version, .. }) => Err(Unusable::UnknownFormat(version).into()),
+            Err(error) => Err(Unusable::Damaged(error.to_string()).into()),
+        }
+    }
+
+    pub fn set_aside(&self) -> Result<(), Error> {
+        fs::rename(self.path(), self.path().with_added_extension("aside"))
+            .map_err(Error::io("set aside", self.path()))
+    }
+
+    /// Once this returns, the record is on the disk.
+    pub fn write(&self, record: &Record) -> Result<(), Error> {
+        let staged = self.path().with_added_extension("new");
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(&self.dir)?;
+            let mut file = File::create(&staged)?;
+            file.write_all(&serde_json::to_vec(&Document {
+                version: FORMAT,
+                record: record.clone(),
+            })?)?;
+            file.sync_all()?;
+            fs::rename(&staged, self.path())?;
+            File::open(&self.dir)?.sync_all()
+        };
+        write().map_err(Error::io("write", self.path()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_this_format_is_read_and_written_back_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let durable = Durable::new(dir.path());
+        let text = r#"{"version":1,"releasing":{"10.0.0.5":"azcni-1"},"gone":{"10.0.0.6":7},"claimed":["10.0.0.5"],"later":1}"#;
+        fs::write(durable.path(), text).unwrap();
+        let record = durable.read().unwrap();
+        assert!(record.is_claimed([10, 0, 0, 5].into()));
+        durable.write(&record).unwrap();
+        assert_eq!(fs::read_to_string(durable.path()).unwrap(), text);
+    }
+}

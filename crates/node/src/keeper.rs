@@ -1,0 +1,84 @@
+//! What the agent does on the node while it keeps the pool.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use azcni_datapath::Object;
+use azcni_ipam::Usage;
+use azcni_ledger::{Attachment, Guard, Ledger, Subject};
+use ipnetwork::{IpNetwork, Ipv4Network};
+
+use crate::{Error, Node, lease::ipv4_set, sweep::Target};
+
+/// Long enough for an agent that is being replaced to finish exiting.
+const PREDECESSOR_WAIT: Duration = Duration::from_secs(3);
+/// No pod has this MAC, so each drops what is sent to it.
+const NOWHERE: [u8; 6] = [0x02, 0, 0, 0, 0, 0];
+
+/// Who has which address.
+pub struct Holdings {
+    pub usage: Usage,
+    /// The host's addresses, with their prefix lengths.
+    pub host: Vec<Ipv4Network>,
+}
+
+impl Node {
+    /// From now until the guard is dropped, the plugin only leases.
+    pub fn become_keeper(&self) -> Result<Guard, Error> {
+        Ok(self.store.locks.agent(PREDECESSOR_WAIT)?)
+    }
+
+    pub fn has_keeper(&self) -> bool {
+        self.store.locks.agent_is_running()
+    }
+
+    /// Runs `edit` under the ledger's lock, and writes the ledger only if that changed it.
+    pub fn keep(
+        &self,
+        edit: impl FnOnce(&mut Ledger, &Holdings),
+    ) -> Result<(Ledger, Holdings), Error> {
+        let addresses = self.host.ipv4_addresses()?;
+        let host = addresses.iter().filter_map(|address| {
+            if let IpNetwork::V4(network) = address.network { Some(network) } else { None }
+        });
+        let mut ledger = self.transaction()?;
+        let holdings = Holdings { usage: ledger.usage(ipv4_set(&addresses)), host: host.collect() };
+        let before = ledger.clone();
+        edit(&mut ledger, &holdings);
+        Ok((if *ledger == before { before } else { ledger.commit()? }, holdings))
+    }
+
+    /// Frees the leases of pods whose DEL never came.
+    pub fn sweep_all(&self) -> Result<(), Error> {
+        self.sweep(Target::AnyNetwork).map(drop)
+    }
+
+    pub fn take_off_host(&self, address: Ipv4Addr) -> Result<(), Error> {
+        let mut held =
+            self.host.ipv4_addresses()?.into_iter().filter(|held| held.network.ip() == address);
+        Ok(held.try_for_each(|held| self.host.delete_address(held))?)
+    }
+
+    /// Stops all traffic to a pod, or lets it through again. Returns whether that was a change.
+    ///
+    /// The route stays. Without it, the kubelet's probes would go out to whichever pod has the
+    /// address now, and pass.
+    pub fn set_cut_off(&self, known: &Attachment, cut_off: bool) -> Result<bool, Error> {
+        let (Some(wiring), Some(address)) = (&known.wiring, known.ips().next()) else {
+            return Ok(false);
+        };
+        let _name = self.store.locks.work(Subject::LinkName(&wiring.link))?;
+        let Some(link) = self.locate(known, wiring)?.map(|link| link.index) else {
+            return Ok(false);
+        };
+        let dead_end = Object::Neighbour { link, address, mac: NOWHERE };
+        if self.host.has(&dead_end)? == cut_off {
+            return Ok(false);
+        }
+        if cut_off {
+            self.host.ensure(&dead_end)?
+        } else {
+            self.host.remove_neighbour(link, address)?
+        }
+        Ok(true)
+    }
+}
