@@ -65,6 +65,9 @@ impl Fabric {
     /// Brings routes and filters from one state of the model to the next.
     pub(crate) fn follow(&self, before: &Vnet, after: &Vnet) {
         let (old, new) = (deliveries(before), deliveries(after));
+        if old == new {
+            return;
+        }
         let gone = old.difference(&new).map(|(address, port, _)| {
             format!("route del {address} dev {port}\nneighbour del {address} dev {port}\n")
         });

@@ -1,7 +1,8 @@
 //! A strict stand-in for an Azure virtual network, in which the real binaries run.
 //!
-//! One [`model`] of the network feeds each node's [`Wireserver`] and the fabric that joins the
-//! nodes. The lab shares no code with the product, so the two cannot share a mistake.
+//! One [`model`] of the network feeds each node's [`Wireserver`], the services in [`azure`] and
+//! the fabric that joins the nodes. The lab shares no code with the product, so the two cannot
+//! share a mistake.
 //!
 //! ```ignore
 //! sealed(|lab| {
@@ -25,7 +26,9 @@
     reason = "a panic is how a test fails"
 )]
 
+mod agent;
 mod audit;
+pub mod azure;
 mod call;
 pub mod cluster;
 mod cnitool;
@@ -41,6 +44,7 @@ pub mod traffic;
 mod wait;
 mod wireserver;
 
+pub use agent::{Agent, Launch};
 pub use audit::LINK_GROUP;
 pub use call::{Call, Reply, Running, all_at_once, config, config_with};
 pub use cnitool::Cnitool;
@@ -50,5 +54,5 @@ pub use lab::Lab;
 pub use node::{LEDGER, Node};
 pub use pod::Pod;
 pub use seal::{sealed, sealed_main};
-pub use wait::eventually;
+pub use wait::{eventually, within};
 pub use wireserver::{Behaviour, Wireserver};

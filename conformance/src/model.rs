@@ -1,8 +1,12 @@
 //! The virtual network as Azure knows it: VMs, their NICs, and each NIC's IP configurations.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
+use std::time::Instant;
 
 use ipnetwork::Ipv4Network;
+
+use crate::azure::{Kind, Record};
 
 /// The subnet of every primary NIC.
 pub const SUBNET: Ipv4Network = Ipv4Network::new_checked(Ipv4Addr::new(10, 0, 0, 0), 22).unwrap();
@@ -14,12 +18,17 @@ const RESERVED: usize = 4;
 #[derive(Clone, Debug, Default)]
 pub struct Vnet {
     pub vms: Vec<Vm>,
+    /// Addresses of machines that the lab does not run.
+    pub(crate) occupied: BTreeSet<Ipv4Addr>,
+    /// Released addresses, and when each can be had again.
+    pub(crate) resting: BTreeMap<Ipv4Addr, Instant>,
 }
 
 /// A virtual machine. Its first NIC is the primary one.
 #[derive(Clone, Debug)]
 pub struct Vm {
     pub name: String,
+    pub kind: Kind,
     pub nics: Vec<Nic>,
 }
 
@@ -30,7 +39,9 @@ pub struct Nic {
     pub serial: u16,
     pub subnet: Ipv4Network,
     pub primary: Ipv4Addr,
+    /// Those that carry traffic. ARM also lists pending and failed ones.
     pub secondaries: Vec<Ipv4Addr>,
+    pub(crate) record: Record,
 }
 
 impl Vnet {
@@ -41,20 +52,37 @@ impl Vnet {
 
     /// The lowest address of `subnet` that no NIC has.
     pub fn unclaimed(&self, subnet: Ipv4Network) -> Ipv4Addr {
-        let claimed = |address| self.nics().flat_map(Nic::addresses).any(|a| a == address);
-        let mut usable = subnet.iter().skip(RESERVED);
-        usable
-            .find(|&address| address != subnet.broadcast() && !claimed(address))
-            .expect("the subnet has room")
+        self.free(subnet).next().expect("the subnet has room")
+    }
+
+    /// The addresses of `subnet` that can be claimed now, lowest first.
+    pub fn free(&self, subnet: Ipv4Network) -> impl Iterator<Item = Ipv4Addr> + use<> {
+        let now = Instant::now();
+        let resting = self.resting.iter().filter(|(_, until)| **until > now);
+        let mut taken = self.occupied.clone();
+        taken.extend(resting.map(|(address, _)| address));
+        taken.extend(self.nics().flat_map(|nic| nic.addresses().chain(nic.record.addresses())));
+        taken.insert(subnet.broadcast());
+        subnet.iter().skip(RESERVED).filter(move |address| !taken.contains(address))
+    }
+
+    /// Makes ARM's records show what was done to `secondaries` directly.
+    pub(crate) fn record_changes_since(&mut self, before: &Self) {
+        for nic in self.vms.iter_mut().flat_map(|vm| &mut vm.nics) {
+            let old = before.nics().find(|old| old.serial == nic.serial);
+            nic.record.follow(old.map_or(&[], |old| &old.secondaries), &nic.secondaries);
+        }
     }
 
     /// Gives a VM one more NIC, which has only its primary address.
     pub(crate) fn add_nic(&mut self, vm: usize, subnet: Ipv4Network) -> usize {
+        let primary = self.unclaimed(subnet);
         let nic = Nic {
             serial: u16::try_from(self.nics().count()).unwrap(),
             subnet,
-            primary: self.unclaimed(subnet),
+            primary,
             secondaries: Vec::new(),
+            record: Record::new(primary),
         };
         self.vms[vm].nics.push(nic);
         self.vms[vm].nics.len() - 1

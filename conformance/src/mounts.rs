@@ -10,7 +10,7 @@ use nix::mount::{MsFlags, mount};
 
 /// Holds the plugin under each of its names.
 pub(crate) const BIN: &str = "/run/lab/bin";
-const PRODUCT: &str = "/run/lab/product";
+pub(crate) const PRODUCT: &str = "/run/lab/product";
 const MACHINE_ETC: &str = "/run/lab/etc";
 pub(crate) const NAMES: [&str; 5] =
     ["azcni", "azcni-ipam", "azure-vnet", "azure-vnet-ipam", "loopback"];

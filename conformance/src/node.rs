@@ -1,4 +1,4 @@
-//! A VM: its namespaces, its NICs and its wireserver.
+//! A VM: its namespaces, its NICs and its endpoints.
 
 use std::env;
 use std::net::Ipv4Addr;
@@ -9,21 +9,20 @@ use std::sync::Arc;
 use ipnetwork::Ipv4Network;
 use serde_json::Value;
 
+use crate::azure::{self, Service, Spec};
 use crate::host::{Host, Namespaces};
 use crate::lab::Cloud;
-use crate::model::{Nic, SUBNET, Vm};
+use crate::model::{Nic, Vm};
 use crate::{Call, Pod, Wireserver, mounts};
 
 /// Where the plugin keeps its state.
 pub const LEDGER: &str = "/run/azcni/ledger.json";
-/// Nothing listens here. It only keeps the product from using its default.
-const IMDS_URL: &str = "http://127.0.0.1:8081";
 
 /// A handle on a VM. Clones are the same VM.
 #[derive(Clone)]
 pub struct Node {
-    cloud: Arc<Cloud>,
-    vm: usize,
+    pub(crate) cloud: Arc<Cloud>,
+    pub(crate) vm: usize,
     namespaces: Arc<Namespaces>,
     wireserver: Arc<Wireserver>,
     product: PathBuf,
@@ -31,7 +30,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub(crate) fn boot(cloud: Arc<Cloud>, secondaries: usize) -> Self {
+    pub(crate) fn boot(cloud: Arc<Cloud>, spec: Spec) -> Self {
         let namespaces = Arc::new(Namespaces::new());
         let product = mounts::product_directory();
         namespaces.enter(|| mounts::furnish(&product));
@@ -40,7 +39,7 @@ impl Node {
             namespaces.set_ipv4(key, 0);
         }
         namespaces.ip("link set lo up");
-        let vm = cloud.add_vm();
+        let vm = cloud.add_vm(spec.kind);
         let node = Self {
             wireserver: Arc::new(Wireserver::start(cloud.clone(), vm, namespaces.clone())),
             reference: mounts::reference_directory(),
@@ -49,7 +48,11 @@ impl Node {
             namespaces,
             product,
         };
-        let nic = node.add_nic(SUBNET, secondaries);
+        let nic = node.add_nic(spec.subnet, spec.secondaries);
+        if spec.furnished {
+            node.cloud.change(|vnet, _| azure::furnish(&mut vnet.vms[vm]));
+        }
+        azure::serve(&node);
         let (primary, prefix, gateway) = (nic.primary, nic.subnet.prefix(), nic.gateway());
         node.ip(&format!(
             "address add {primary}/{prefix} dev eth0
@@ -96,9 +99,24 @@ impl Node {
         &self.wireserver
     }
 
+    /// The base URL of the wireserver, as seen from the VM.
+    pub fn wireserver_url(&self) -> String {
+        self.wireserver.url()
+    }
+
     /// The base URL of the instance metadata service, as seen from the VM.
     pub fn imds_url(&self) -> String {
-        IMDS_URL.to_owned()
+        Service::Imds.url()
+    }
+
+    /// The base URL of Resource Manager, as seen from the VM.
+    pub fn arm_url(&self) -> String {
+        Service::Arm.url()
+    }
+
+    /// The base URL of Entra ID, as seen from the VM.
+    pub fn authority_url(&self) -> String {
+        Service::Authority.url()
     }
 
     pub(crate) fn network_path(&self) -> String {
@@ -149,7 +167,9 @@ impl Node {
             .envs(env::var_os("PATH").map(|path| ("PATH", path)))
             .env("CNI_PATH", plugins)
             .env("AZCNI_WIRESERVER_URL", self.wireserver.url())
-            .env("AZCNI_IMDS_URL", IMDS_URL);
+            .env("AZCNI_IMDS_URL", self.imds_url())
+            .env("AZCNI_ARM_URL", self.arm_url())
+            .env("AZCNI_AUTHORITY_URL", self.authority_url());
         command
     }
 }

@@ -21,7 +21,7 @@ const QUERY: &str = "comp=nmagent&type=getinterfaceinfov1";
 /// How the wireserver answers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Behaviour {
-    /// With the model's present state.
+    /// With the model's state, as far as metadata has caught up with it.
     Healthy,
     /// Not at all: connections are refused.
     Down,
@@ -105,7 +105,7 @@ impl Wireserver {
 
 impl Shared {
     fn document(&self) -> String {
-        interfaces(&self.cloud.vnet().vms[self.vm])
+        interfaces(&self.cloud.metadata(self.vm))
     }
 }
 

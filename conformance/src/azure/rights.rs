@@ -1,0 +1,104 @@
+//! Who may do what, and where.
+
+use serde_json::Value;
+
+use super::Identity;
+
+pub const SUBNET_JOIN: &str = "Microsoft.Network/virtualNetworks/subnets/join/action";
+
+#[derive(Default)]
+pub(super) struct Rights {
+    pub assignments: Vec<Assignment>,
+    /// Actions refused to everyone, whatever is assigned.
+    pub denied: Vec<String>,
+}
+
+pub(super) struct Assignment {
+    pub object_id: String,
+    /// May hold one `*`.
+    pub action: String,
+    pub scope: String,
+}
+
+impl Rights {
+    pub(super) fn grant(&mut self, identity: &Identity, action: &str, scope: &str) {
+        self.assignments.push(Assignment {
+            object_id: identity.object_id.clone(),
+            action: action.to_lowercase(),
+            scope: format!("{}/", scope.trim_end_matches('/').to_lowercase()),
+        });
+    }
+
+    pub(super) fn permit(&self, identity: &Identity, action: &str, scope: &str) -> bool {
+        let (action, scope) = (action.to_lowercase(), format!("{}/", scope.to_lowercase()));
+        let covers = |given: &Assignment| {
+            let named = match given.action.split_once('*') {
+                Some((start, end)) => action.starts_with(start) && action.ends_with(end),
+                None => action == given.action,
+            };
+            named && given.object_id == identity.object_id && scope.starts_with(&given.scope)
+        };
+        !self.denied.contains(&action) && self.assignments.iter().any(covers)
+    }
+}
+
+/// The action and the scope that each reference in a write's body calls for.
+pub(super) fn joins(body: &Value) -> Vec<(&'static str, String)> {
+    let mut found = Vec::new();
+    match body {
+        Value::Array(items) => found.extend(items.iter().flat_map(joins)),
+        Value::Object(keys) => {
+            for (key, value) in keys {
+                let Some(action) = join_action(key) else {
+                    found.extend(joins(value));
+                    continue;
+                };
+                let targets = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+                let ids = targets.iter().filter_map(|target| target["id"].as_str());
+                found.extend(ids.map(|id| (action, id.to_owned())));
+            }
+        }
+        _ => {}
+    }
+    found
+}
+
+fn join_action(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "subnet" => SUBNET_JOIN,
+        "networkSecurityGroup" => "Microsoft.Network/networkSecurityGroups/join/action",
+        "publicIPAddress" => "Microsoft.Network/publicIPAddresses/join/action",
+        "applicationSecurityGroups" => {
+            "Microsoft.Network/applicationSecurityGroups/joinIpConfiguration/action"
+        }
+        "loadBalancerBackendAddressPools" => {
+            "Microsoft.Network/loadBalancers/backendAddressPools/join/action"
+        }
+        "loadBalancerInboundNatRules" => {
+            "Microsoft.Network/loadBalancers/inboundNatRules/join/action"
+        }
+        "applicationGatewayBackendAddressPools" => {
+            "Microsoft.Network/applicationGateways/backendAddressPools/join/action"
+        }
+        _ => return None,
+    })
+}
+
+/// Clients parse the quoted parts, so these two sentences keep ARM's form.
+pub(super) fn no_right(identity: &Identity, action: &str, scope: &str) -> String {
+    let Identity { client_id, object_id, .. } = identity;
+    format!(
+        "The client '{client_id}' with object id '{object_id}' does not have authorization to \
+         perform action '{action}' over scope '{scope}' or the scope is invalid."
+    )
+}
+
+pub(super) fn no_linked_right(identity: &Identity, had: [&str; 2], lacked: [&str; 2]) -> String {
+    let Identity { client_id, object_id, .. } = identity;
+    let ([action, scope], [join, linked]) = (had, lacked);
+    format!(
+        "The client '{client_id}' with object id '{object_id}' has permission to perform action \
+         '{action}' on scope '{scope}'; however, it does not have permission to perform action(s) \
+         '{join}' on the linked scope(s) '{linked}' (respectively) or the linked scope(s) are invalid."
+    )
+}
