@@ -101,7 +101,7 @@ agent:
   apiServer:
     host: ""
     port: 443
-  # For Resource Manager and the token authority. The API server is always added to noProxy.
+  # For Resource Manager and the token authority only.
   httpsProxy: ""
   noProxy: []
   # A ConfigMap of PEM certificates, which replace the built-in ones.

@@ -25,6 +25,12 @@ pub(super) fn boot(lab: &Lab) -> Machine {
         "etcd --data-dir=/var/lib/etcd --listen-peer-urls=http://127.0.0.1:2380
          --listen-client-urls={ETCD} --advertise-client-urls={ETCD}"
     ));
+    start_api_server(&machine);
+    machine
+}
+
+pub(super) fn start_api_server(machine: &Machine) {
+    let api = machine.node.address();
     machine.start_daemon(&format!(
         "kube-apiserver --etcd-servers={ETCD} --advertise-address={api}
          --service-cluster-ip-range={SERVICES}
@@ -38,7 +44,6 @@ pub(super) fn boot(lab: &Lab) -> Machine {
          --service-account-signing-key-file={PKI}/accounts.key
          --allow-privileged=false"
     ));
-    machine
 }
 
 pub(super) fn start_controllers(cluster: &Cluster) {

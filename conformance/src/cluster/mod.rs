@@ -105,6 +105,14 @@ impl Cluster {
         });
     }
 
+    /// Kills the API server, and starts it again once `work` is done.
+    pub fn without_api_server(&self, work: impl FnOnce()) {
+        self.control_plane.stop_daemon("kube-apiserver");
+        work();
+        control_plane::start_api_server(&self.control_plane);
+        self.wait_for("the API server is back", "get --raw=/readyz");
+    }
+
     /// Imports an image archive on every worker.
     pub fn load_image(&self, archive: &Path) {
         let archive = share::copy_in(archive);
@@ -131,15 +139,31 @@ impl Cluster {
 
     /// A worker's `Ready` condition.
     pub fn readiness(&self, worker: &Worker) -> Value {
+        self.condition(worker, "Ready")
+    }
+
+    /// A worker's condition of this type; `null` when it has none.
+    pub fn condition(&self, worker: &Worker, kind: &str) -> Value {
         let node = self.get(&format!("node {}", worker.name()));
         let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.find(|condition| condition["type"] == "Ready").cloned().unwrap_or_default()
+        conditions.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
     }
 
     /// Returns once `condition` holds. Fails the test if it never does, or if a daemon exits.
     #[track_caller]
-    pub fn until(&self, what: &str, mut condition: impl FnMut() -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+    pub fn until(&self, what: &str, condition: impl FnMut() -> bool) {
+        self.until_within(PATIENCE, what, condition);
+    }
+
+    /// Like [`Self::until`], for what may take minutes.
+    #[track_caller]
+    pub fn until_within(
+        &self,
+        patience: Duration,
+        what: &str,
+        mut condition: impl FnMut() -> bool,
+    ) {
+        let deadline = Instant::now() + patience;
         while !condition() {
             let exited: Vec<_> = self.machines().flat_map(Machine::exited_daemons).collect();
             assert!(exited.is_empty(), "{exited:?} exited before {what}");

@@ -26,7 +26,7 @@ pub fn next_image(tag: &str) -> PathBuf {
     image::build(&format!("localhost/azcni:{tag}"), &["azcni-install"], |root| {
         let folder = root.join("usr/local/bin");
         fs::create_dir_all(&folder).unwrap();
-        for binary in ["azcni", "azcni-install"] {
+        for binary in ["azcni", "azcni-agent", "azcni-install"] {
             let copy = folder.join(binary);
             fs::copy(project().join("dist/bin").join(binary), &copy).expect("hack/image has run");
             File::options().append(true).open(copy).unwrap().write_all(tag.as_bytes()).unwrap();
@@ -38,32 +38,44 @@ impl Cluster {
     /// Runs `kubectl apply` on a manifest of `deploy/`, having set the endpoints in each container.
     #[track_caller]
     pub fn apply_shipped(&self, manifest: &str) {
+        self.apply_shipped_with(manifest, &[]);
+    }
+
+    /// Like [`Self::apply_shipped`], with these variables too.
+    #[track_caller]
+    pub fn apply_shipped_with(&self, manifest: &str, settings: &[(&str, &str)]) {
         let line = format!("create --dry-run=client --output=json --filename={DEPLOY}/{manifest}");
         let objects = self.kubectl(&line);
         let objects = serde_json::Deserializer::from_str(&objects).into_iter::<Value>();
         let mut objects: Vec<_> = objects.map(Result::unwrap).collect();
-        let variables = self.endpoints().map(|(name, _, url)| json!({"name": name, "value": url}));
+        let endpoints = self.endpoints();
+        let endpoints = endpoints.iter().map(|(name, _, url)| (*name, url.as_str()));
+        let variable = |(name, value)| json!({"name": name, "value": value});
+        let variables: Vec<_> = endpoints.chain(settings.iter().copied()).map(variable).collect();
         let containers: usize = objects.iter_mut().map(|o| set_variables(o, &variables)).sum();
         assert!(containers > 0, "{manifest} has no container to set the endpoints in");
         self.apply(json!({"apiVersion": "v1", "kind": "List", "items": objects}));
     }
 
-    /// Runs helm in `kube-system`. `install` and `upgrade` get the endpoints as values.
+    /// Runs helm in `kube-system`. `install` and `upgrade` get the endpoints as values, which
+    /// only a `--set` among the arguments outranks.
     #[track_caller]
     pub fn helm(&self, verb: &str, arguments: &str) -> String {
-        let mut line = format!("helm {verb} --namespace=kube-system {arguments}");
+        let mut line = format!("helm {verb} --namespace=kube-system");
         if matches!(verb, "install" | "upgrade") {
             line.extend(self.endpoints().map(|(_, value, url)| format!(" --set={value}={url}")));
         }
-        self.control_plane.run(&line)
+        self.control_plane.run(&format!("{line} {arguments}"))
     }
 
     /// Each endpoint's variable, chart value and URL. Every VM has its own emulator at that URL.
-    fn endpoints(&self) -> [(&'static str, &'static str, String); 2] {
+    fn endpoints(&self) -> [(&'static str, &'static str, String); 4] {
         let node = &self.control_plane.node;
         [
             ("AZCNI_WIRESERVER_URL", "wireserverUrl", node.wireserver().url()),
             ("AZCNI_IMDS_URL", "imdsUrl", node.imds_url()),
+            ("AZCNI_ARM_URL", "agent.armUrl", node.arm_url()),
+            ("AZCNI_AUTHORITY_URL", "agent.authorityUrl", node.authority_url()),
         ]
     }
 }

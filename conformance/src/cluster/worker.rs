@@ -12,6 +12,8 @@ use super::{Cluster, Machine, PAUSE_IMAGE, image};
 use crate::model::SUBNET;
 use crate::{Host, Lab};
 
+const KUBELET_CONFIG: &str = "/run/kubelet.json";
+
 /// How a worker joins.
 #[derive(Clone, Copy, Debug)]
 pub struct NodeOptions {
@@ -80,9 +82,22 @@ impl Worker {
         });
         self.import(&image::archive(PAUSE_IMAGE));
         pki::issue(name, &format!("/O=system:nodes/CN=system:node:{name}"), &[address], api);
-        self.machine.write("/run/kubelet.json", kubelet_config(name, options).to_string());
+        self.run_kubelet(&kubelet_config(name, options));
+    }
+
+    /// Restarts kubelet with another max-pods. Its pods keep running.
+    pub fn set_max_pods(&self, max_pods: u16) {
+        let mut config: Value = serde_json::from_str(&self.machine.read(KUBELET_CONFIG)).unwrap();
+        config["maxPods"] = max_pods.into();
+        self.machine.stop_daemon("kubelet");
+        self.run_kubelet(&config);
+    }
+
+    fn run_kubelet(&self, config: &Value) {
+        let (name, address) = (self.name(), self.address());
+        self.machine.write(KUBELET_CONFIG, config.to_string());
         self.machine.start_daemon(&format!(
-            "kubelet --config=/run/kubelet.json --kubeconfig={} --node-ip={address}",
+            "kubelet --config={KUBELET_CONFIG} --kubeconfig={} --node-ip={address}",
             pki::kubeconfig(name)
         ));
     }

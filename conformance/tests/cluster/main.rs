@@ -10,6 +10,7 @@
     reason = "a panic is how a test fails"
 )]
 
+mod agent;
 mod chart;
 mod guards;
 mod installation;

@@ -165,11 +165,8 @@ httpGet:
   "AZURE_FEDERATED_TOKEN_FILE" (empty $identity.federated | ternary "" "/var/run/secrets/azcni/token")
   "SSL_CERT_FILE" (empty $agent.caBundle.configMap | ternary "" "/etc/azcni/ca/bundle.pem")
   "HTTPS_PROXY" $agent.httpsProxy
+  "NO_PROXY" $agent.noProxy
 ) }}
-{{- if $agent.httpsProxy }}
-- name: NO_PROXY
-  value: {{ prepend ($agent.noProxy | default list) "$(KUBERNETES_SERVICE_HOST)" | join "," | quote }}
-{{- end }}
 {{- with $identity.clientSecret.name }}
 - name: AZURE_CLIENT_SECRET
   valueFrom:

@@ -208,7 +208,7 @@ fn the_api_server_a_proxy_and_authorities_can_be_named() {
         assert_eq!(set["KUBERNETES_SERVICE_HOST"], "api.lab.test");
         assert_eq!(set["KUBERNETES_SERVICE_PORT"], "6443");
         assert_eq!(set["HTTPS_PROXY"], "http://proxy.lab.test:3128");
-        assert_eq!(set["NO_PROXY"], "$(KUBERNETES_SERVICE_HOST),.lab.test");
+        assert_eq!(set["NO_PROXY"], ".lab.test");
         let (volume, file) = holder(&daemon_set, set["SSL_CERT_FILE"].as_str().unwrap());
         let items = json!([{"key": "all.pem", "path": file}]);
         assert_eq!(volume["configMap"], json!({"name": "trust", "items": items}));
