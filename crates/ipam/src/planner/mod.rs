@@ -119,6 +119,7 @@ pub struct Planner {
     /// The most to ask for at once, after a larger request was refused.
     claim_cap: Option<usize>,
     claim_back_cap: Option<usize>,
+    claim_back_at: Moment,
     /// Lost addresses that somebody else has, and when to ask for each again.
     taken: BTreeMap<Ipv4Addr, Moment>,
     lost_since: BTreeMap<Ipv4Addr, Moment>,
@@ -143,6 +144,7 @@ impl Planner {
             claims: Backoff::default(),
             claim_cap: None,
             claim_back_cap: None,
+            claim_back_at: Moment::default(),
             taken: BTreeMap::new(),
             lost_since: BTreeMap::new(),
             demand: None,
@@ -256,6 +258,7 @@ impl Planner {
             .map(|address| (address, self.lost_since.get(&address).copied().unwrap_or(now)))
             .collect();
         self.taken.retain(|address, _| self.lost_since.contains_key(address));
+        self.claim_back_cap.take_if(|_| self.lost_since.len() == self.taken.len());
         self.surplus = Surplus::follow(self.surplus, self.stock(situation), self.policy.warm, now);
         self.demand = work::Demand::follow(self.demand, self.shortfall(situation), now);
     }

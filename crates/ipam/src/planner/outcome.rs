@@ -7,6 +7,9 @@ use crate::{Moment, Nic};
 
 /// Azure is reported to keep a removed address back for some minutes, so a refusal is not final.
 const TAKEN_RETRY: Duration = Duration::from_secs(180);
+/// A NIC that lost a hundred addresses must not cost a hundred writes in a rush, again and again.
+const BETWEEN_REFUSALS: Duration = Duration::from_millis(500);
+const BETWEEN_RETRIES: Duration = Duration::from_secs(30);
 
 impl Planner {
     /// `None` where the wireserver gave no usable answer.
@@ -52,7 +55,7 @@ impl Planner {
                     self.claim_cap.filter(|&cap| cap == count && count > 1).map(|cap| cap / 2);
                 self.claims = Backoff::default();
             }
-            self.claim_back_cap = None;
+            self.claim_back_cap = self.claim_back_cap.map(|cap| cap.saturating_mul(2));
             self.unproven = Some(write);
             return;
         };
@@ -92,7 +95,13 @@ impl Planner {
             _ if named.len() < addresses.len() => &named,
             _ => &[],
         };
+        if culprits.iter().any(|address| self.taken.contains_key(address)) {
+            self.taken.values_mut().for_each(|due| *due = (now + BETWEEN_RETRIES).max(*due));
+        }
         self.taken.extend(culprits.iter().map(|&address| (address, now + TAKEN_RETRY)));
-        self.claim_back_cap = culprits.is_empty().then_some((addresses.len() / 2).max(1));
+        self.claim_back_at = now + BETWEEN_REFUSALS;
+        if culprits.is_empty() || addresses.len() == 1 {
+            self.claim_back_cap = Some((addresses.len() / 2).max(1));
+        }
     }
 }

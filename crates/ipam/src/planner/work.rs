@@ -162,7 +162,7 @@ impl Planner {
                 .filter(|address| !self.taken.contains_key(address) && home(*address) == Some(nic));
             untried.take(self.claim_back_cap.unwrap_or(usize::MAX)).collect()
         };
-        Some((due(first), write(nic, Change::ClaimBack(batch))))
+        Some((due(first).max(self.claim_back_at), write(nic, Change::ClaimBack(batch))))
     }
 
     /// Cluster API puts a Failed NIC back to its first definition, which lacks our addresses.

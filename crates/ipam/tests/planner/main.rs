@@ -1,0 +1,208 @@
+//! The planner against a model of Azure, on a paused clock.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a panic is how a test fails")]
+
+mod azure;
+mod node;
+
+use std::time::Duration;
+
+use azcni_ipam::{
+    Pool,
+    planner::{FaultKind, Policy},
+};
+use proptest::{collection, prelude::*, test_runner::RngSeed};
+
+use crate::{
+    azure::Azure,
+    node::{Node, POLICY},
+};
+
+#[derive(Clone, Debug)]
+enum Happening {
+    PodsCome(usize),
+    PodsGo(usize),
+    TimePasses(u64),
+    RivalWipes(usize),
+    OtherNodeClaims(usize),
+    OtherNodeLeaves,
+    AgentDies,
+    AgentDiesOnRetiring,
+    AgentStarts,
+    LedgerIsLost,
+    ArmAnswers(Option<FaultKind>),
+}
+
+fn happening() -> impl Strategy<Value = Happening> {
+    let faults = [
+        None,
+        None,
+        Some(FaultKind::Unavailable),
+        Some(FaultKind::MissingRight),
+        Some(FaultKind::Throttled(None)),
+    ];
+    prop_oneof![
+        4 => (1..25_usize).prop_map(Happening::PodsCome),
+        3 => (1..40_usize).prop_map(Happening::PodsGo),
+        6 => (1..40_u64).prop_map(Happening::TimePasses),
+        2 => (590..630_u64).prop_map(Happening::TimePasses),
+        1 => (1..4_usize).prop_map(Happening::RivalWipes),
+        1 => (1..20_usize).prop_map(Happening::OtherNodeClaims),
+        1 => Just(Happening::OtherNodeLeaves),
+        1 => Just(Happening::AgentDies),
+        1 => Just(Happening::AgentDiesOnRetiring),
+        3 => Just(Happening::AgentStarts),
+        1 => Just(Happening::LedgerIsLost),
+        1 => proptest::sample::select(faults.to_vec()).prop_map(Happening::ArmAnswers),
+    ]
+}
+
+fn befall(node: &mut Node, happening: Happening) {
+    match happening {
+        Happening::PodsCome(count) => node.waiting += count,
+        Happening::PodsGo(count) => node.delete_pods(count),
+        Happening::TimePasses(seconds) => node.run(seconds),
+        Happening::RivalWipes(nth) => node.azure.wipe(nth, node.now),
+        Happening::OtherNodeClaims(count) => {
+            node.azure.elsewhere.extend(node.azure.free().take(count).collect::<Vec<_>>())
+        }
+        Happening::OtherNodeLeaves => node.azure.elsewhere.clear(),
+        Happening::AgentDies => node.planner = None,
+        Happening::AgentDiesOnRetiring => node.dies_on_retiring = true,
+        Happening::AgentStarts => node.start_agent(),
+        Happening::LedgerIsLost => node.pool = Pool::default(),
+        Happening::ArmAnswers(refusal) => node.azure.refusal = refusal,
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(0x617a63), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The node itself asserts, at each step, that no released address is leased, and that nothing
+    /// is removed that is in use or not ours.
+    #[test]
+    fn no_address_is_shared_leaked_or_wrongly_removed_under_lag_rivals_and_restarts(
+        happenings in collection::vec(happening(), 1..40),
+        (theirs, latency, lag) in (0..6_usize, 1..90_u64, 0..150_u64),
+    ) {
+        let mut node = Node::new(Azure::new(60, theirs));
+        (node.azure.latency, node.azure.lag) = (Duration::from_secs(latency), Duration::from_secs(lag));
+        happenings.into_iter().for_each(|happening| befall(&mut node, happening));
+
+        (node.azure.refusal, node.dies_on_retiring) = (None, false);
+        if node.planner.is_none() {
+            node.start_agent();
+        }
+        node.run(1200);
+        for address in &node.pods {
+            prop_assert_eq!(node.report.forfeit.contains(address), !node.azure.has(*address), "{}", address);
+            prop_assert!(node.azure.has(*address) || node.azure.elsewhere.contains(address), "{} was not claimed back", address);
+        }
+        prop_assert!(node.waiting == 0 || node.azure.free().count() == 0, "pods wait beside free addresses");
+
+        node.waiting = 0;
+        node.delete_pods(node.pods.len());
+        node.run(1500);
+        prop_assert!(node.ours() <= 2 * POLICY.warm, "{} addresses stay", node.ours());
+        prop_assert_eq!(node.azure.nic().len() - node.ours(), theirs + 1);
+    }
+}
+
+fn settled_node() -> Node {
+    let mut node = Node::new(Azure::new(1000, 0));
+    node.run(1500);
+    (node.azure.reads, node.azure.writes) = (0, Vec::new());
+    node
+}
+
+#[test]
+fn an_idle_node_makes_no_write_and_few_reads_in_an_hour() {
+    let mut node = settled_node();
+    node.waiting = 3;
+    node.run(3600);
+    assert_eq!((node.azure.writes.len(), node.azure.reads), (0, 6));
+}
+
+#[test]
+fn a_burst_costs_one_write_and_its_addresses_go_back_in_one() {
+    let mut node = settled_node();
+    for _ in 0..5 {
+        node.waiting += 22;
+        node.run(1);
+    }
+    node.run(30);
+    assert_eq!((node.pods.len(), node.azure.writes.len()), (110, 1));
+    node.delete_pods(110);
+    node.run(3600);
+    assert_eq!((node.ours(), node.azure.writes.len()), (POLICY.warm, 2));
+}
+
+#[test]
+fn a_pod_that_restarts_without_end_does_not_make_the_pool_flap() {
+    let mut node = settled_node();
+    for _ in 0..1000 {
+        node.waiting = 1;
+        node.run(3);
+        node.delete_pods(1);
+    }
+    assert!(node.azure.writes.len() <= 2, "{:?}", node.azure.writes);
+}
+
+#[test]
+fn a_nearly_full_subnet_is_used_to_its_last_address_without_a_pause() {
+    let mut node = Node::new(Azure::new(11, 0));
+    node.waiting = 40;
+    // Four of its writes succeed, at 10 s each.
+    node.run(43);
+    assert_eq!(node.pods.len(), 11);
+    assert_eq!(node.report.obstacle.unwrap().reason, "SubnetFull");
+}
+
+#[test]
+fn a_refusal_gets_three_writes_in_half_a_minute_and_then_minutes_of_rest() {
+    let mut node = Node::new(Azure::new(1000, 0));
+    node.azure.refusal = Some(FaultKind::MissingRight);
+    node.run(3600);
+    let pauses: Vec<_> =
+        node.azure.writes.windows(2).map(|pair| pair[1].since(pair[0]).as_secs()).collect();
+    assert!(
+        pauses[0] + pauses[1] < 30 && pauses[2..].iter().all(|&pause| pause >= 120),
+        "{pauses:?}"
+    );
+}
+
+#[test]
+fn a_new_policy_is_acted_on_at_once_even_during_a_pause() {
+    let mut node = settled_node();
+    (node.azure.refusal, node.waiting) = (Some(FaultKind::MissingRight), 6);
+    node.run(60);
+    node.azure.refusal = None;
+    for (warm, held) in [(40, 46), (2, 8)] {
+        node.planner.as_mut().unwrap().set_policy(Policy { warm, ..POLICY });
+        node.run(12);
+        assert_eq!(node.ours(), held);
+    }
+}
+
+#[test]
+fn a_wiped_address_is_asked_back_within_one_poll_of_the_wireserver() {
+    let mut node = settled_node();
+    node.waiting = 2;
+    node.run(60);
+    node.azure.wipe(1, node.now);
+    node.run(21);
+    assert!(node.pods.iter().all(|&address| node.azure.has(address)));
+}
+
+#[test]
+fn many_addresses_that_cannot_be_had_back_are_asked_for_slowly() {
+    let mut node = settled_node();
+    node.waiting = 50;
+    node.run(60);
+    node.azure.wipe(1, node.now);
+    node.azure.elsewhere.clone_from(&node.pods);
+    node.run(120);
+    assert_eq!(node.report.forfeit, node.pods);
+    node.azure.writes.clear();
+    node.run(3600);
+    assert!(node.azure.writes.len() <= 120, "{}", node.azure.writes.len());
+}

@@ -1,0 +1,158 @@
+//! A node around the real planner: the plugin's part and the agent's loop, without I/O.
+
+use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
+
+use azcni_ipam::{
+    Moment, Pool, Record, Scope, Usage,
+    planner::{Planner, Policy, Report, Situation, Step},
+};
+
+use crate::azure::Azure;
+
+pub const POLICY: Policy = Policy {
+    mode: None,
+    warm: 8,
+    first_claim: 30,
+    release_after: Duration::from_secs(600),
+    resync: Duration::from_secs(600),
+};
+
+pub struct Node {
+    pub azure: Azure,
+    pub now: Moment,
+    pub pool: Pool,
+    pub pods: BTreeSet<Ipv4Addr>,
+    pub waiting: usize,
+    pub planner: Option<Planner>,
+    pub report: Report,
+    /// The agent dies at its next release, right after it has recorded the intent.
+    pub dies_on_retiring: bool,
+    record: Record,
+    etag: usize,
+    awaits_write: bool,
+}
+
+impl Node {
+    pub fn new(azure: Azure) -> Self {
+        let (now, planner) = (Moment(1), Some(Planner::new(POLICY, 0, Moment(1))));
+        let (pool, pods, report, record) = Default::default();
+        Self {
+            azure,
+            now,
+            pool,
+            pods,
+            waiting: 0,
+            planner,
+            report,
+            dies_on_retiring: false,
+            record,
+            etag: 0,
+            awaits_write: false,
+        }
+    }
+
+    pub fn start_agent(&mut self) {
+        (self.planner, self.awaits_write) =
+            (Some(Planner::new(POLICY, self.now.0, self.now)), false);
+    }
+
+    pub fn delete_pods(&mut self, count: usize) {
+        for address in (0..count).filter_map(|_| self.pods.pop_first()) {
+            self.pool.note_freed(address, self.now);
+        }
+    }
+
+    pub fn ours(&self) -> usize {
+        self.azure.nic().iter().filter(|entry| entry.ours).count()
+    }
+
+    pub fn run(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.now = self.now + Duration::from_secs(1);
+            self.finish_write();
+            self.start_pods();
+            if let Some(planner) =
+                self.planner.as_mut().filter(|_| unix_time(self.now).is_multiple_of(10))
+            {
+                planner.saw_metadata(Some(self.azure.metadata(self.now)));
+            }
+            // An agent that never came to rest would hammer ARM.
+            assert!((0..40).any(|_| !self.turn()), "the planner does not rest");
+        }
+    }
+
+    fn usage(&self) -> Usage {
+        Usage { by_pods: self.pods.clone(), ..Usage::default() }
+    }
+
+    fn finish_write(&mut self) {
+        let Some(outcome) = self.azure.finish(self.now) else { return };
+        for removed in outcome.iter().flatten() {
+            assert!(removed.ours, "{removed:?} was not ours to remove");
+            assert!(!self.pods.contains(&removed.address.unwrap()), "{removed:?} was in use");
+        }
+        if let Some(planner) =
+            self.planner.as_mut().filter(|_| std::mem::take(&mut self.awaits_write))
+        {
+            planner.wrote(outcome.map(drop), self.now);
+        }
+    }
+
+    fn start_pods(&mut self) {
+        if self.planner.is_none() && self.waiting > 0 {
+            let mut nics = self.azure.metadata(self.now);
+            self.record.censor(&mut nics, unix_time(self.now));
+            self.pool.absorb(Pool::WIRESERVER, nics, self.now);
+        }
+        let free = self.pool.candidates(Scope::default(), &self.usage()).unwrap_or_default();
+        for candidate in free.into_iter().take(self.waiting) {
+            assert!(
+                !self.azure.released.contains(&candidate.address),
+                "{} was released",
+                candidate.address
+            );
+            assert!(self.pods.insert(candidate.address));
+            self.waiting -= 1;
+        }
+    }
+
+    /// Returns whether there is more to do at this moment.
+    fn turn(&mut self) -> bool {
+        let (usage, now) = (self.usage(), self.now);
+        let Some(planner) = &mut self.planner else { return false };
+        planner.settle(&mut self.pool, &mut self.record, &usage, &[], now, unix_time(now));
+        let (pool, record, leases, waiting) = (&self.pool, &self.record, &self.pods, self.waiting);
+        let situation = Situation {
+            now,
+            pool,
+            record,
+            usage: &usage,
+            leases,
+            waiting,
+            ceiling: Some(250),
+            may_release: true,
+        };
+        let step = planner.next(&situation);
+        self.report = planner.report(&situation);
+        match step {
+            Step::Wait(until) => return until <= now,
+            Step::Read { .. } => {
+                self.etag = self.azure.etag();
+                planner.saw_arm(Ok(self.azure.read()), now);
+            }
+            Step::Write(write) => match self.azure.put(write.change, self.etag, now) {
+                Ok(()) => self.awaits_write = true,
+                Err(fault) => planner.wrote(Err(fault), now),
+            },
+            Step::Retire(leaving) => {
+                self.record.releasing.extend(leaving);
+                self.planner.take_if(|_| std::mem::take(&mut self.dies_on_retiring));
+            }
+        }
+        true
+    }
+}
+
+fn unix_time(now: Moment) -> u64 {
+    now.0 / 1_000_000
+}
