@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use azcni_config::{PoolSettings, PoolSource};
 use azcni_discovery::Source;
-use azcni_ipam::{Moment, Need, Nic, Pool, Usage};
+use azcni_ipam::{Moment, Need, Nic, Pool, Refusal, Usage};
 use azcni_ledger::{Durable, now, unix_time};
 
 use crate::{Error, Node, lease::ipv4_set};
@@ -22,6 +22,11 @@ pub(crate) fn source(settings: &PoolSettings) -> Source {
     }
 }
 
+/// Takes out the addresses that the agent has given up, which lagging metadata may still list.
+fn censor(nics: &mut [Nic]) {
+    Durable::new(Durable::DIR).read().unwrap_or_default().censor(nics, unix_time());
+}
+
 impl Node {
     /// Fails only if it is known that ADD would for want of a pool. A full pool is no failure:
     /// containerd would mark the whole node NotReady.
@@ -36,11 +41,23 @@ impl Node {
     /// Whether the NIC has an address for pods, and if not, why. It needs no privilege and writes
     /// nothing. Addresses in use by pods count, since they come back.
     pub fn could_lease(&self, settings: &PoolSettings) -> Result<(), Error> {
-        let pool =
-            Pool { nics: self.view(&source(settings), PATIENCE_WITHOUT_POOL)?, ..Pool::default() };
         let usage = Usage { by_host: ipv4_set(&self.host.ipv4_addresses()?), ..Usage::default() };
-        let candidates = pool.candidates(self.scope(settings)?, &usage);
-        candidates.map(drop).map_err(|refusal| Error::Refused { refusal, stale_because: None })
+        let scope = self.scope(settings)?;
+        // An agent hears of a new address from ARM, well before the wireserver may show it.
+        let kept = self.store.read().ok().filter(|ledger| ledger.agent.is_some());
+        if kept.as_ref().is_some_and(|ledger| ledger.pool.candidates(scope, &usage).is_ok()) {
+            return Ok(());
+        }
+        let mut nics = self.view(&source(settings), PATIENCE_WITHOUT_POOL)?;
+        censor(&mut nics);
+        let advice = kept.and_then(|ledger| ledger.agent?.advice());
+        match (Pool { nics, ..Pool::default() }.candidates(scope, &usage), advice) {
+            (Ok(_), _) => Ok(()),
+            (Err(Refusal::Exhausted(census)), Some(advice)) => {
+                Err(Error::AwaitingAgent { census, advice })
+            }
+            (Err(refusal), _) => Err(Error::Refused { refusal, stale_because: None }),
+        }
     }
 
     /// Gets a view newer than the one asked for at `seen`. Fails only for [`Need::Missing`], since
@@ -94,7 +111,7 @@ impl Node {
         }
         let outcome = answer.map(|mut nics| {
             // Read under the ledger's lock, so that a release cannot slip in between.
-            Durable::new(Durable::DIR).read().unwrap_or_default().censor(&mut nics, unix_time());
+            censor(&mut nics);
             ledger.pool.absorb(&source.name(), nics, asked_at);
         });
         if let Err(cause) = &outcome {
