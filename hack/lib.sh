@@ -7,6 +7,8 @@ TOOLS=${AZCNI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/azcni/tools}
 TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CNI_PLUGINS_DIR=${CNI_PLUGINS_DIR:-/usr/lib/cni}
 UNPACKED=$TOOLS/debian
+SDK=$TOOLS/azure-sdk
+export AZCNI_SDK_PYTHON=$SDK/bin/python
 # Debian keeps ip and nft off an ordinary user's PATH.
 export PATH=$TOOLS/bin:$UNPACKED/usr/bin:$UNPACKED/usr/sbin:$UNPACKED/bin:$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin
 
@@ -83,6 +85,18 @@ need_lab() {
 
 need_reference_plugins() {
   from_debian "$CNI_PLUGINS_DIR/ptp=containernetworking-plugins"
+}
+
+# Microsoft's SDK and ruff, in a virtual environment that is made again when the pins change.
+need_azure_sdk() {
+  local pins=conformance/sdk/requirements.txt
+  ! cmp -s "$pins" "$SDK/requirements.txt" || return 0
+  # Debian's python3 can make no such environment by itself.
+  python3 -c 'import ensurepip' 2>/dev/null || from_debian ensurepip=python3-venv
+  say "Installing from PyPI into $SDK: Azure's SDK and ruff"
+  python3 -m venv --clear "$SDK"
+  "$SDK/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: --requirement "$pins"
+  cp "$pins" "$SDK/requirements.txt"
 }
 
 need_cluster() {

@@ -1,12 +1,17 @@
-//! A guided tour of the plugin's main job. Every line is checked before it is printed.
+//! A guided tour of azcni's main job. Every line is checked before it is printed.
 
 use std::net::Ipv4Addr;
 
+use azcni_conformance::azure::Op;
 use azcni_conformance::model::SUBNET;
 use azcni_conformance::traffic::{Inbox, transfer};
-use azcni_conformance::{Host, Lab, Node, Pod};
+use azcni_conformance::{Agent, Host, Lab, Node, Pod, within};
 
-const ADDRESSES_PER_NODE: usize = 4;
+const WARM: usize = 2;
+const FIRST_CLAIM: usize = 4;
+const BURST: usize = 8;
+/// Seconds.
+const PATIENCE: u64 = 30;
 
 struct Attached {
     pod: Pod,
@@ -15,56 +20,85 @@ struct Attached {
 
 pub fn run(lab: &Lab) {
     println!("azcni gives each pod its own address in an Azure virtual network.");
-    println!(
-        "Here the real plugin runs against an emulated network, sealed off from this machine."
-    );
+    println!("Here the real binaries run against an emulated Azure, sealed off from this machine.");
 
-    let nodes = boot(lab);
+    heading(&format!("1. Two VMs boot in the subnet {SUBNET}, with no address for a pod"));
+    let nodes = [lab.node(0), lab.node(0)];
     let [first, second] = &nodes;
+    nodes.iter().for_each(show_nic);
 
-    heading("2. The runtime calls azcni for each new pod (ADD)");
-    let pods = [(first, "web"), (first, "cache"), (second, "database")].map(add);
-    let [web, cache, database] = &pods;
+    heading("2. azcni-agent starts on each, and claims addresses from Azure");
+    let _agents = start_agents(&nodes);
+
+    heading("3. The runtime calls azcni for each new pod (ADD)");
+    let mut pods = Vec::from([(first, "web"), (first, "cache"), (second, "database")].map(add));
+    let (web, cache, database) = (&pods[0], &pods[1], &pods[2]);
     first.audit(&[&web.pod, &cache.pod]);
     second.audit(&[&database.pod]);
-    println!();
-    nodes.iter().for_each(show_pool);
 
-    heading("3. Pods talk to each other under their own addresses, with no NAT and no tunnel");
+    heading("4. Pods talk to each other under their own addresses, with no NAT and no tunnel");
     ping(web, cache, "same node");
     ping(web, database, "across nodes");
-    ping(database, cache, "across nodes");
     let seen = transfer(&web.pod, &database.pod, database.address, 1 << 20).source;
     assert_eq!(seen, web.address);
     println!("   web sends database 1 MiB over TCP; database sees it come from {seen}");
 
-    heading("4. The network carries only addresses that are on the sender's NIC");
+    heading("5. The network carries only addresses that are on the sender's NIC");
     forge(lab, web, database);
 
-    heading("5. The pods are deleted (DEL), and their addresses return to the pool");
-    for Attached { pod, address } in &pods {
-        pod.del();
-        println!("   {:<9} gives back {address}", pod.name);
-    }
-    println!();
+    heading(&format!("6. {BURST} more pods arrive on one node, and its NIC grows"));
+    let jobs = burst(first);
+    ping(&jobs[BURST - 1], database, "across nodes");
+    pods.extend(jobs);
+
+    heading("7. The pods are deleted (DEL), and the NIC shrinks");
+    pods.iter().for_each(|attached| attached.pod.del());
+    within(PATIENCE, "the surplus went back", || first.nic().secondaries.len() <= 2 * WARM);
     for node in &nodes {
         node.audit(&[]);
-        assert_eq!(node.pool(), node.nic().secondaries);
-        show_pool(node);
+        show_nic(node);
     }
-    println!("\nBoth pools are whole again, and no link or route of a pod remains.");
+    println!("\nThe surplus is back in the subnet, and no link or route of a pod remains.");
 }
 
-fn boot(lab: &Lab) -> [Node; 2] {
-    heading(&format!("1. Two VMs boot in the subnet {SUBNET}"));
-    [ADDRESSES_PER_NODE; 2].map(|count| {
-        let node = lab.node(count);
-        let (name, nic) = (node.vm().name, node.nic());
-        let spare: Vec<_> = nic.secondaries.iter().map(Ipv4Addr::to_string).collect();
-        let (primary, spare) = (nic.primary, spare.join(", "));
-        println!("   {name} is {primary}; its NIC also has {spare}");
-        node
-    })
+fn start_agents(nodes: &[Node; 2]) -> [Agent; 2] {
+    let flags = format!("--first-claim {FIRST_CLAIM} --warm {WARM} --release-after 5s");
+    println!("   azcni-agent {flags}   (small and quick, for the show)\n");
+    let agents = nodes.each_ref().map(|node| node.agent(&flags).start());
+    for node in nodes {
+        within(PATIENCE, "the agent claimed", || node.pool().len() == FIRST_CLAIM);
+        show_nic(node);
+    }
+    agents
+}
+
+/// Asks again for each refused pod, as a kubelet does.
+fn burst(node: &Node) -> Vec<Attached> {
+    let writes = node.count(Op::Write);
+    let (mut waiting, mut attached) = (node.pods(BURST), Vec::new());
+    let mut try_all = |waiting: &mut Vec<Pod>| {
+        waiting.retain(|pod| {
+            let reply = pod.call("ADD").run();
+            let added = reply.status.success();
+            attached.extend(added.then(|| Attached { pod: pod.clone(), address: reply.address() }));
+            !added
+        });
+    };
+    try_all(&mut waiting);
+    let (late, prompt) = (waiting.len(), BURST - waiting.len());
+    println!("   {prompt} start at once on spare addresses; {late} are told to try again");
+    while !waiting.is_empty() {
+        within(PATIENCE, "the pool grew", || node.pool().len() > node.leases().len());
+        let before = waiting.len();
+        within(PATIENCE, "a waiting pod started", || {
+            try_all(&mut waiting);
+            waiting.len() < before
+        });
+    }
+    let writes = node.count(Op::Write) - writes;
+    println!("   all {BURST} run now; writes to Azure that this took: {writes}");
+    show_nic(node);
+    attached
 }
 
 fn add((node, name): (&Node, &str)) -> Attached {
@@ -93,10 +127,13 @@ fn forge(lab: &Lab, sender: &Attached, receiver: &Attached) {
     println!("   {name} sends as {forged}, which no NIC has: dropped");
 }
 
-fn show_pool(node: &Node) {
-    let (name, size) = (node.vm().name, node.pool().len());
-    let free = size - node.leases().len();
-    println!("   {name} has {free} of {size} addresses free");
+fn show_nic(node: &Node) {
+    let (name, nic, leased) = (node.vm().name, node.nic(), node.leases().len());
+    let (primary, held) = (nic.primary, nic.secondaries.len());
+    let bar = "#".repeat(leased) + &"-".repeat(held - leased);
+    println!(
+        "   {name} ({primary}) has {held:>2} secondary addresses, {leased:>2} in use  [{bar}]"
+    );
 }
 
 fn heading(text: &str) {

@@ -16,12 +16,12 @@ use clap::Parser;
 
 /// Runs azcni in an emulated Azure virtual network, cut off from this machine's own.
 ///
-/// azcni is taken from AZCNI_LAB_BINARIES, or from beside this program. The reference plugins are
-/// taken from CNI_PLUGINS_DIR, or from /usr/lib/cni.
+/// azcni and its agent are taken from AZCNI_LAB_BINARIES, or from beside this program. The
+/// reference plugins are taken from CNI_PLUGINS_DIR, or from /usr/lib/cni.
 #[derive(Parser)]
 #[command(name = "azcni-lab")]
 enum Command {
-    /// Add pods on two nodes, send traffic between them, and delete them
+    /// Claim addresses for pods on two nodes, send traffic between them, and give them back
     Demo,
     /// Measure ADD and DEL beside ptp with host-local
     Bench {
