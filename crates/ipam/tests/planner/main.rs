@@ -206,3 +206,14 @@ fn many_addresses_that_cannot_be_had_back_are_asked_for_slowly() {
     node.run(3600);
     assert!(node.azure.writes.len() <= 120, "{}", node.azure.writes.len());
 }
+
+#[test]
+fn a_released_address_that_metadata_still_lists_is_not_leased_once_the_agent_is_dead() {
+    let mut node = Node::new(Azure::new(1000, 0));
+    node.azure.lag = Duration::from_secs(150);
+    node.run(640);
+    assert_eq!(node.azure.released.len(), POLICY.first_claim - POLICY.warm);
+    (node.planner, node.waiting) = (None, POLICY.first_claim);
+    node.run(1);
+    assert_eq!(node.pods.len(), POLICY.warm);
+}
