@@ -8,6 +8,7 @@
     reason = "a panic is how a test fails"
 )]
 
+mod agent;
 mod bad_input;
 mod chaining;
 mod check;
