@@ -16,6 +16,7 @@ mod cnitool;
 mod concurrency;
 mod configuration;
 mod del;
+mod emulator;
 mod gc;
 mod installer;
 mod ipam;

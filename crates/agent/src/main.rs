@@ -34,6 +34,8 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 
 use crate::{azure::Azure, cluster::Cluster, flags::Flags, keeper::Keeper, metrics::Metrics};
 
+const BAD_USAGE: u8 = 2;
+
 pub enum Event {
     LedgerChanged,
     Metadata(Result<Vec<Nic>, String>),
@@ -70,10 +72,12 @@ fn main() -> ExitCode {
         .with_target(false)
         .log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(levels).init();
-    if let Err(error) = run(&flags) {
-        tracing::error!("{error}");
+    let Err(error) = run(&flags) else { return ExitCode::SUCCESS };
+    tracing::error!("{error}");
+    match error {
+        Error::Arm(error) if error.is_about_a_flag() => BAD_USAGE.into(),
+        _ => ExitCode::FAILURE,
     }
-    ExitCode::FAILURE
 }
 
 fn run(flags: &Flags) -> Result<(), Error> {

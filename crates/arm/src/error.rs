@@ -10,6 +10,13 @@ pub(crate) const LONGEST_MESSAGE: usize = 600;
 #[error("{0}")]
 pub struct SetupError(pub(crate) String);
 
+impl SetupError {
+    /// Whether a flag is at fault. Each message starts with the setting that it is about.
+    pub fn is_about_a_flag(&self) -> bool {
+        self.0.starts_with("--")
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {

@@ -34,9 +34,14 @@ impl Backoff {
 
     /// Ends the pause at an operator's word, unless it is Azure that asked for it.
     pub fn waive(&mut self) {
-        if !matches!(self.fault, Some(Fault { kind: FaultKind::Throttled(_), .. })) {
+        if self.throttled_until().is_none() {
             (self.failures, self.until) = (0, Moment::default());
         }
+    }
+
+    pub fn throttled_until(&self) -> Option<Moment> {
+        matches!(self.fault, Some(Fault { kind: FaultKind::Throttled(_), .. }))
+            .then_some(self.until)
     }
 
     pub fn obstacle(&self) -> Option<&Fault> {

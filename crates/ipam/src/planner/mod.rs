@@ -230,7 +230,9 @@ impl Planner {
             Some((due, _)) => read_at = read_at.min(due),
             None => {}
         }
-        let read_at = read_at.max(self.reads.until);
+        // A 429 does not say which limit was hit, so it holds back reads too.
+        let read_at =
+            read_at.max(self.reads.until).max(self.writes.throttled_until().unwrap_or_default());
         if read_at > now {
             return Step::Wait(read_at.min(fallback));
         }

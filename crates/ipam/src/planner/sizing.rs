@@ -36,6 +36,12 @@ impl Stock {
         self.idle().saturating_sub(self.waiting)
     }
 
+    /// How many idle addresses a release leaves. Were only `warm` left while they are still
+    /// cooling, a claim would follow at once.
+    pub fn to_keep(self, warm: usize) -> usize {
+        if self.spare.saturating_sub(self.waiting) < warm.div_ceil(2) { 2 * warm } else { warm }
+    }
+
     /// How many to claim. `eager` tops the pool up even from above half.
     pub fn shortfall(self, warm: usize, eager: bool) -> usize {
         let unserved = self.waiting.saturating_sub(self.idle());

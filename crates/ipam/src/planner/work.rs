@@ -186,14 +186,15 @@ impl Planner {
             .collect();
         // The longest idle stay, as they are the best to lease.
         idle.sort_by_key(|&(freed_at, address, _)| std::cmp::Reverse((freed_at, address)));
+        let stock = self.stock(situation);
         let (due, level) = if self.eager {
-            (Moment::default(), self.stock(situation).left_over())
+            (Moment::default(), stock.left_over())
         } else {
             (surplus.since + self.policy.release_after, surplus.lowest)
         };
         let leaving = idle
             .into_iter()
-            .take(level.saturating_sub(self.policy.warm))
+            .take(level.saturating_sub(stock.to_keep(self.policy.warm)))
             .map(|(_, address, entry)| (address, entry.name.clone()));
         Some(leaving.collect::<BTreeMap<_, _>>())
             .filter(|leaving| !leaving.is_empty())
