@@ -1,10 +1,11 @@
 //! Compares a node's kernel, its ledger and the model with the pods that ought to be there.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnetwork::Ipv4Network;
 use serde_json::Value;
 
+use crate::remains::{self, Tenant};
 use crate::{Host, Node, Pod};
 
 /// The link group that marks a host link as the plugin's.
@@ -35,7 +36,8 @@ impl Node {
     }
 
     /// Fails the test unless each of `live` has an address of its own from this VM's NICs, with
-    /// one lease, one host link and one host route, and nothing remains of any other pod.
+    /// one lease, one host link and one host route, and nothing remains of any other pod:
+    /// no link, route, policy rule or set element. It holds in every mode.
     #[track_caller]
     pub fn audit(&self, live: &[&Pod]) {
         let faults = self.faults(live);
@@ -44,32 +46,30 @@ impl Node {
 
     /// What [`Node::audit`] would object to.
     pub fn faults(&self, live: &[&Pod]) -> Vec<String> {
-        let (links, routes) = (self.list("link show"), self.list("-4 route show"));
+        let (links, routes) = (self.list("link show"), self.list("route show table all"));
         let nics = self.vm().nics;
         let mut faults = Vec::new();
-        let (mut held, mut peers) = (Vec::new(), Vec::new());
+        let (mut held, mut peers, mut tenants) = (Vec::new(), Vec::new(), Vec::new());
         for pod in live {
-            let Some((address, host)) = attachment(pod, &links) else {
+            let Some((address, addresses, host)) = attachment(pod, &links) else {
                 faults.push(format!("{} lacks a link with one address", pod.name));
                 continue;
             };
             if held.contains(&address) {
                 faults.push(format!("{address} is on two pods"));
             }
-            if !nics.iter().any(|nic| nic.secondaries.contains(&address)) {
-                faults.push(format!("{address} is no secondary address of the VM"));
+            match nics.iter().find(|nic| nic.secondaries.contains(&address)) {
+                Some(nic) => faults.extend(bridge_fault(&nic.mac(), host, &links)),
+                None => faults.push(format!("{address} is no secondary address of the VM")),
             }
             faults.extend(host_side_fault(address, host, &routes));
             held.push(address);
             peers.push(host);
+            tenants.push(Tenant { addresses, host_link: host });
         }
         let strays = links.iter().filter(|l| serves_a_pod(l) && !peers.contains(l));
         faults.extend(strays.map(|link| format!("no live pod has the link {link}")));
-        let strays = routes.iter().filter(|route| {
-            let address = text(&route["dst"]).parse::<Ipv4Addr>();
-            route["dev"].is_string() && address.is_ok_and(|address| !held.contains(&address))
-        });
-        faults.extend(strays.map(|route| format!("no live pod has the route {route}")));
+        faults.extend(remains::faults(self, &routes, &tenants));
         held.sort();
         let (leases, records) = (self.leases(), items(&self.ledger()["attachments"]).count());
         if leases != held || records != live.len() {
@@ -79,14 +79,25 @@ impl Node {
     }
 }
 
-/// The pod's one address, and the node's end of its link.
-fn attachment<'a>(pod: &Pod, host_links: &'a [Value]) -> Option<(Ipv4Addr, &'a Value)> {
+/// The pod's one IPv4 address, all its addresses, and the node's end of its link.
+fn attachment<'a>(
+    pod: &Pod,
+    host_links: &'a [Value],
+) -> Option<(Ipv4Addr, Vec<IpAddr>, &'a Value)> {
     let link = pod.link(&pod.ifname)?;
     let mut addresses = items(&link["addr_info"]).filter(|entry| entry["family"] == "inet");
     let address = text(&addresses.next()?["local"]).parse().ok()?;
     let mut hosts = host_links.iter();
     let host = hosts.find(|host| host["ifindex"] == link["link_index"])?;
-    addresses.next().is_none().then_some((address, host))
+    let all = items(&link["addr_info"]).filter_map(|entry| text(&entry["local"]).parse().ok());
+    addresses.next().is_none().then(|| (address, all.collect(), host))
+}
+
+/// A bridged pod must share its bridge with the NIC that has its address.
+fn bridge_fault(nic_mac: &str, host: &Value, links: &[Value]) -> Option<String> {
+    let bridge = host["master"].as_str()?;
+    let shared = links.iter().any(|link| link["master"] == bridge && link["address"] == nic_mac);
+    (!shared).then(|| format!("the NIC {nic_mac} is not in the bridge of {host}"))
 }
 
 fn host_side_fault(address: Ipv4Addr, host: &Value, routes: &[Value]) -> Option<String> {
@@ -94,9 +105,10 @@ fn host_side_fault(address: Ipv4Addr, host: &Value, routes: &[Value]) -> Option<
     let devices: Vec<_> = routes
         .iter()
         .filter(|route| route["dst"] == destination && route["dev"].is_string())
+        .filter(|route| route["table"].is_null())
         .map(|route| &route["dev"])
         .collect();
-    if devices != [&host["ifname"]] {
+    if devices != [host.get("master").unwrap_or(&host["ifname"])] {
         return Some(format!("{address} is routed to {devices:?}, not to {host}"));
     }
     let altname = format!("azcni-{address}");
@@ -118,10 +130,10 @@ fn is_reference_plugins(link: &Value) -> bool {
     text(&link["ifname"]).starts_with("veth")
 }
 
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
-fn text(string: &Value) -> &str {
+pub(crate) fn text(string: &Value) -> &str {
     string.as_str().unwrap_or_default()
 }

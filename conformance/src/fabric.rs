@@ -11,8 +11,14 @@ use crate::model::{Nic, Vnet};
 
 /// The MAC behind every address, as seen from a VM.
 pub const FABRIC_MAC: &str = "12:34:56:78:9a:bc";
-/// A host outside the virtual network. It answers only a NIC's primary address.
+/// A host outside the virtual network. It answers only a primary NIC's primary address.
 pub const INTERNET: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+/// The load balancer's frontend. See [`Node::float`](crate::Node::float).
+pub const FLOATING: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 80);
+/// The wireserver across the fabric. It answers the same addresses as [`INTERNET`].
+pub const WIRESERVER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 16);
+/// The instance metadata service across the fabric. It answers the same addresses too.
+pub const IMDS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
 
 /// Ports take any frame, so that a NIC's own MTU is the only limit.
 const PORT_MTU: u32 = 9000;
@@ -41,12 +47,18 @@ impl Fabric {
         router.ip(&format!(
             "link set lo up
              address add {INTERNET}/32 dev lo
+             address add {WIRESERVER}/32 dev lo
+             address add {IMDS}/32 dev lo
              link add void arp off type veth peer name void-end
              link set void-end up
              link set void up
              route add default dev void"
         ));
         Self(router)
+    }
+
+    pub(crate) fn router(&self) -> &Namespaces {
+        &self.0
     }
 
     /// Cables a NIC to the VM, where it appears as `eth<position>`, down and with no address.
@@ -78,7 +90,7 @@ impl Fabric {
             )
         });
         self.0.ip(&gone.chain(added).collect::<String>());
-        let filters: String = after.nics().map(filter).collect();
+        let filters: String = after.nics().map(|nic| filter(after, nic)).collect();
         self.0.feed("nft -f -", &format!("flush ruleset\n{filters}"));
     }
 }
@@ -89,20 +101,40 @@ fn port(nic: &Nic) -> String {
 
 /// Each address, with the port and the MAC that its packets go to.
 fn deliveries(vnet: &Vnet) -> BTreeSet<(Ipv4Addr, String, String)> {
-    vnet.nics().flat_map(|nic| nic.addresses().map(|ip| (ip, port(nic), nic.mac()))).collect()
+    let to_nic = |nic| {
+        let addresses = Nic::addresses(nic).chain(floating(vnet, nic));
+        addresses.map(move |ip| (ip, port(nic), nic.mac()))
+    };
+    vnet.nics().flat_map(to_nic).collect()
 }
 
-fn filter(nic: &Nic) -> String {
+fn floating(vnet: &Vnet, nic: &Nic) -> Option<Ipv4Addr> {
+    (vnet.backend == Some(nic.serial)).then_some(FLOATING)
+}
+
+fn filter(vnet: &Vnet, nic: &Nic) -> String {
     let (port, mac, primary) = (port(nic), nic.mac(), nic.primary);
     let claimed: Vec<_> = nic.addresses().map(|ip| ip.to_string()).collect();
     let claimed = claimed.join(", ");
+    let mut first_nics = vnet.vms.iter().filter_map(|vm| vm.nics.first());
+    let is_first = first_nics.any(|first| first.serial == nic.serial);
+    let outsiders = if is_first { format!("ip saddr != {primary}") } else { String::new() };
+    // A load balancer takes answers from its address, and never a new connection.
+    let answers = floating(vnet, nic).map_or_else(String::new, |ip| {
+        format!(
+            "ip saddr {ip} tcp flags & (syn | ack) == syn drop
+             ip saddr {ip} accept
+             arp saddr ether {mac} arp saddr ip {ip} accept"
+        )
+    });
     format!(
         "table netdev {port} {{
             set claimed {{ type ipv4_addr; elements = {{ {claimed} }}; }}
             chain from_vm {{
                 type filter hook ingress device {port} priority 0; policy drop;
                 ether saddr != {mac} drop
-                ip daddr {INTERNET} ip saddr != {primary} drop
+                {answers}
+                ip daddr {{ {INTERNET}, {WIRESERVER}, {IMDS} }} {outsiders} drop
                 ip saddr @claimed accept
                 arp saddr ether {mac} arp saddr ip @claimed accept
             }}

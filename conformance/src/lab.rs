@@ -53,7 +53,7 @@ pub(crate) struct Cloud {
     azure: Mutex<Azure>,
     vnet: Mutex<Vnet>,
     pub(crate) lag: Mutex<Lag>,
-    fabric: Fabric,
+    pub(crate) fabric: Fabric,
 }
 
 impl Cloud {

@@ -22,6 +22,8 @@ pub struct Vnet {
     pub(crate) occupied: BTreeSet<Ipv4Addr>,
     /// Released addresses, and when each can be had again.
     pub(crate) resting: BTreeMap<Ipv4Addr, Instant>,
+    /// The serial of the NIC that gets the load balancer's traffic.
+    pub(crate) backend: Option<u16>,
 }
 
 /// A virtual machine. Its first NIC is the primary one.

@@ -51,6 +51,12 @@ pub fn transfer_via(
     Ok(Transfer { source, elapsed })
 }
 
+/// Opens a TCP connection, waiting for a second at most. A refusal and silence differ in kind.
+pub fn dial(client: &impl Host, to: impl Into<SocketAddr>) -> io::Result<TcpStream> {
+    let to = to.into();
+    client.enter(|| TcpStream::connect_timeout(&to, Duration::from_secs(1)))
+}
+
 /// A UDP listener. It shows what arrives one way, where a ping also needs a way back.
 pub struct Inbox {
     socket: UdpSocket,

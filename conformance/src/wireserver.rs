@@ -124,7 +124,7 @@ async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> (StatusCode, Vec
     (StatusCode::OK, shared.document().into_bytes())
 }
 
-fn interfaces(vm: &Vm) -> String {
+pub(crate) fn interfaces(vm: &Vm) -> String {
     let nics = vm.nics.iter().enumerate();
     let nics: String = nics.map(|(at, nic)| interface(nic, at == 0)).collect();
     format!("<Interfaces>{nics}</Interfaces>")

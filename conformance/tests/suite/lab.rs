@@ -3,8 +3,11 @@
 use std::net::Ipv4Addr;
 
 use azcni_conformance::model::SUBNET;
-use azcni_conformance::traffic::{Inbox, transfer};
-use azcni_conformance::{FABRIC_MAC, Host, INTERNET, Node, Pod, sealed};
+use azcni_conformance::traffic::{Inbox, dial, transfer};
+use azcni_conformance::{
+    DNS_PORT, FABRIC_MAC, Host, IMDS, IMDS_PORT, INTERNET, Node, Pod, WIRESERVER, WIRESERVER_PORTS,
+    sealed,
+};
 use serde_json::json;
 
 /// Gives a pod this address with reference plugins alone, whoever owns it.
@@ -134,5 +137,53 @@ fn the_audit_notices_a_missing_lease_and_a_stray_link() {
         assert!(node.faults(&[]).concat().contains("has the route"));
         pod.destroy();
         node.audit(&[]);
+    });
+}
+
+#[test]
+fn the_outside_hosts_answer_only_the_primary_address_of_the_primary_nic() {
+    sealed(|lab| {
+        let (node, _metadata) = (lab.node(1), lab.metadata());
+        for port in WIRESERVER_PORTS.into_iter().chain([DNS_PORT]) {
+            dial(&node, (WIRESERVER, port)).unwrap();
+        }
+        dial(&node, (IMDS, IMDS_PORT)).unwrap();
+        let (spare, second) = (node.nic().secondaries[0], node.add_nic(SUBNET, 0).primary);
+        node.ip(&format!("address add {spare}/32 dev eth0"));
+        let inboxes = [INTERNET, WIRESERVER, IMDS].map(|host| Inbox::open(&lab.internet(), host));
+        assert!(inboxes.iter().all(|inbox| inbox.hears(&node, node.address())));
+        assert!(!inboxes.iter().any(|inbox| inbox.hears(&node, spare)));
+        node.ip(&format!(
+            "address add {second}/32 dev eth1
+             link set eth1 up
+             route replace default via 10.0.0.1 dev eth1 onlink"
+        ));
+        assert!(!inboxes.iter().any(|inbox| inbox.hears(&node, second)));
+    });
+}
+
+#[test]
+fn the_floating_address_reaches_its_backend_with_the_clients_own_source() {
+    sealed(|lab| {
+        for node in [lab.node(0), lab.node(0)] {
+            let floating = node.float();
+            node.ip(&format!("address add {floating}/32 dev lo"));
+            assert_eq!(transfer(&lab.internet(), &node, floating, 1 << 16).source, INTERNET);
+        }
+    });
+}
+
+#[test]
+fn the_audit_notices_the_rule_route_and_element_of_a_dead_pod() {
+    sealed(|lab| {
+        let node = lab.node(1);
+        let dead = node.nic().secondaries[0];
+        node.ip(&format!("rule add from {dead} table 7\nroute add {dead} dev eth0 table 7"));
+        let set = format!("set any {{ type ipv4_addr; elements = {{ {dead} }}; }}");
+        node.feed("nft -f -", &format!("table inet azcni {{\n{set}\n}}\n"));
+        let faults = node.faults(&[]).concat();
+        for kind in ["has the rule", "has the route", "has the element"] {
+            assert!(faults.contains(kind), "{faults}");
+        }
     });
 }
