@@ -71,6 +71,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              add: [NET_ADMIN]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - name: ready
@@ -84,6 +85,8 @@ spec:
               mountPath: "/opt/cni/bin"
             - name: cni-conf
               mountPath: "/etc/cni/net.d"
+            - name: ledger
+              mountPath: "/run/azcni"
       volumes:
         - name: ready
           emptyDir: {}
@@ -102,4 +105,8 @@ spec:
         - name: cni-conf
           hostPath:
             path: "/etc/cni/net.d"
+            type: DirectoryOrCreate
+        - name: ledger
+          hostPath:
+            path: "/run/azcni"
             type: DirectoryOrCreate

@@ -126,10 +126,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              add: [NET_ADMIN]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - name: ready
               mountPath: /run/azcni-install
+            - name: addresses
+              mountPath: "/var/lib/azcni"
+              readOnly: true
             - name: cloud-init-code
               mountPath: "/usr/lib"
               readOnly: true
@@ -139,6 +143,8 @@ spec:
               mountPath: "/opt/cni/bin"
             - name: cni-conf
               mountPath: "/etc/cni/net.d"
+            - name: ledger
+              mountPath: "/run/azcni"
         - name: agent
           image: "localhost/azcni:dev"
           imagePullPolicy: IfNotPresent
@@ -196,6 +202,10 @@ spec:
       volumes:
         - name: ready
           emptyDir: {}
+        - name: addresses
+          hostPath:
+            path: "/var/lib/azcni"
+            type: DirectoryOrCreate
         - name: cloud-init-code
           hostPath:
             path: "/usr/lib"
@@ -214,11 +224,7 @@ spec:
             type: DirectoryOrCreate
         - name: ledger
           hostPath:
-            path: /run/azcni
-            type: DirectoryOrCreate
-        - name: addresses
-          hostPath:
-            path: /var/lib/azcni
+            path: "/run/azcni"
             type: DirectoryOrCreate
         # Mounted automatically, it would reach the installer too.
         - name: kubernetes-token

@@ -44,6 +44,7 @@ mtu: null
 ipsToRouteViaHost: []
 disableHairpinOnHostInterface: null
 logLevel: ""
+# null means true for ipMasq and blockMetadata, except on a node that inherits from v1.
 ipMasq: null
 nonMasqueradeCIDRs: []
 blockMetadata: null

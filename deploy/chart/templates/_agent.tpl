@@ -1,4 +1,4 @@
-{{/* The `agent` container, and the volumes that it needs. */}}
+{{/* The `agent` container, and the volumes that it needs beyond the installer's. */}}
 
 {{- define "azcni.agent.container" -}}
 {{- $agent := .Values.agent -}}
@@ -72,14 +72,6 @@ volumeMounts:
 
 {{- define "azcni.agent.volumes" -}}
 {{- $agent := .Values.agent -}}
-- name: ledger
-  hostPath:
-    path: /run/azcni
-    type: DirectoryOrCreate
-- name: addresses
-  hostPath:
-    path: /var/lib/azcni
-    type: DirectoryOrCreate
 # Mounted automatically, it would reach the installer too.
 - name: kubernetes-token
   projected:

@@ -32,6 +32,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+    add: [NET_ADMIN]
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - name: ready
@@ -61,6 +62,10 @@ volumeMounts:
 cni-bin: {path: {{ quote .binDir }}, type: DirectoryOrCreate}
 {{- if ne (clean .binDir) (clean .confDir) }}
 cni-conf: {path: {{ quote .confDir }}, type: DirectoryOrCreate}
+{{- end }}
+ledger: {path: /run/azcni, type: DirectoryOrCreate}
+{{- if .agent.enabled }}
+addresses: {path: /var/lib/azcni, type: DirectoryOrCreate, readOnly: true}
 {{- end }}
 {{- if .cloudInit }}
 cloud-init-conf: {path: /etc/cloud, type: DirectoryOrCreate}

@@ -65,7 +65,7 @@ fn the_pod_can_start_on_any_linux_node_that_has_no_network_yet() {
 }
 
 #[test]
-fn the_pod_has_no_privilege_and_only_the_host_paths_that_it_needs() {
+fn the_pod_has_only_net_admin_and_the_host_paths_that_it_needs() {
     sealed(|_| {
         let daemon_set = shipped();
         let (pod, container) = (pod(&daemon_set), container(&daemon_set));
@@ -77,10 +77,16 @@ fn the_pod_has_no_privilege_and_only_the_host_paths_that_it_needs() {
         }
         let confined = json!({
             "privileged": false, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
+            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]},
         });
         assert_eq!(container["securityContext"], confined);
-        let paths = ["/etc/cloud rw", "/etc/cni/net.d rw", "/opt/cni/bin rw", "/usr/lib ro"];
+        let paths = [
+            "/etc/cloud rw",
+            "/etc/cni/net.d rw",
+            "/opt/cni/bin rw",
+            "/run/azcni rw",
+            "/usr/lib ro",
+        ];
         assert_eq!(host_paths(&daemon_set, container), paths);
     });
 }
@@ -93,7 +99,12 @@ fn the_host_paths_follow_the_values() {
             "ipam": {"environment": "mas"},
         });
         let daemon_set = render("azcni", &values);
-        let paths = ["/etc/kubernetes/interfaces.json ro", "/var/cni/bin rw", "/var/cni/conf rw"];
+        let paths = [
+            "/etc/kubernetes/interfaces.json ro",
+            "/run/azcni rw",
+            "/var/cni/bin rw",
+            "/var/cni/conf rw",
+        ];
         assert_eq!(host_paths(&daemon_set, container(&daemon_set)), paths);
         assert!(variables(&daemon_set).contains(&("AZCNI_CLOUD_INIT".into(), "false".into())));
     });
