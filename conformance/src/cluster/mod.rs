@@ -4,7 +4,7 @@
 //! cluster::sealed(|lab| {
 //!     let cluster = Cluster::start(lab, &[NodeOptions::default(); 2]);
 //!     cluster.load_image(&cluster::shipped_image());
-//!     cluster.apply_shipped("azcni-installer.yaml");
+//!     cluster.apply_shipped("azcni-installer.yaml", &[]);
 //!     let pod = cluster.start_pod("web", &cluster.workers[0]);
 //!     assert!(cluster.workers[1].machine.pings(pod.address));
 //! });
@@ -90,9 +90,9 @@ impl Cluster {
         self.wait_for_proxies(&self.workers[first..], ProxyMode::Iptables);
     }
 
-    /// Restarts every kube-proxy in `mode`, with no rule left of the mode before.
+    /// Restarts each kube-proxy that is not in `mode`, with no rule left of the mode before.
     pub fn set_proxy_mode(&self, mode: ProxyMode) {
-        for worker in &self.workers {
+        for worker in self.workers.iter().filter(|worker| !worker.proxies_in(mode)) {
             worker.stop_proxy();
             worker.start_proxy(mode);
         }

@@ -35,15 +35,10 @@ pub fn next_image(tag: &str) -> PathBuf {
 }
 
 impl Cluster {
-    /// Runs `kubectl apply` on a manifest of `deploy/`, having set the endpoints in each container.
+    /// Runs `kubectl apply` on a manifest of `deploy/`, having set the endpoints and these
+    /// variables in each container.
     #[track_caller]
-    pub fn apply_shipped(&self, manifest: &str) {
-        self.apply_shipped_with(manifest, &[]);
-    }
-
-    /// Like [`Self::apply_shipped`], with these variables too.
-    #[track_caller]
-    pub fn apply_shipped_with(&self, manifest: &str, settings: &[(&str, &str)]) {
+    pub fn apply_shipped(&self, manifest: &str, settings: &[(&str, &str)]) {
         let line = format!("create --dry-run=client --output=json --filename={DEPLOY}/{manifest}");
         let objects = self.kubectl(&line);
         let objects = serde_json::Deserializer::from_str(&objects).into_iter::<Value>();

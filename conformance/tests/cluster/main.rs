@@ -11,7 +11,9 @@
 )]
 
 mod agent;
+mod balancer;
 mod chart;
+mod egress;
 mod guards;
 mod installation;
 mod manifest;

@@ -1,40 +1,70 @@
-//! A cluster's life after `kubectl apply`.
+//! A cluster's life after `kubectl apply`, which is the same story in each mode.
+
+use std::thread;
+use std::time::{Duration, Instant};
 
 use azcni_conformance::cluster::{self, Cluster, ClusterPod, NodeOptions, ProxyMode};
 use azcni_conformance::traffic::transfer;
+use azcni_conformance::{Host, Lab};
+use serde_json::Value;
 
-use crate::installation::{self, reach_each_other};
-use crate::{guards, services};
+use crate::installation::{self, conflist, reach_each_other};
+use crate::{balancer, egress, guards, services};
+
+/// kubelet asks the runtime about the network every 5 s, so a change would show within this.
+const KUBELET_NOTICES: Duration = Duration::from_secs(7);
 
 #[test]
 fn the_manifest_gives_a_cluster_a_working_pod_network() {
-    cluster::sealed(|lab| {
-        let outside = guards::kernel_settings();
-        let options = NodeOptions { secondaries: 2, ..NodeOptions::default() };
-        let cluster = &Cluster::start(lab, &[options; 2]);
-        installation::makes_the_nodes_ready(cluster, || {
-            cluster.apply_shipped("azcni-installer.yaml");
-        });
+    cluster::sealed(|lab| story(lab, "transparent", &[]));
+}
 
-        let [server, neighbour, remote] = pods_hold_nic_addresses(cluster);
-        cluster.step("pods reach each other, on one node and across nodes");
-        reach_each_other(&server, &neighbour);
-        reach_each_other(&server, &remote);
+#[test]
+fn the_manifest_gives_a_cluster_a_working_pod_network_in_bridge_mode() {
+    cluster::sealed(|lab| story(lab, "bridge", &[("AZCNI_MODE", "bridge")]));
+}
 
-        let peer = lab.node(0);
-        assert_eq!(transfer(&peer, &server, server.address, 1 << 20).source, peer.address());
-        let callers = services::Callers { neighbour: &neighbour, remote: &remote, peer: &peer };
-        for mode in [ProxyMode::Iptables, ProxyMode::Nftables] {
-            cluster.step(&format!("ClusterIP, NodePort and hostPort work in {mode:?} mode"));
-            cluster.set_proxy_mode(mode);
-            services::lead_to(cluster, &server, &callers);
-        }
-
-        one_pod_too_many_is_told_why(cluster);
-        let heir = a_deleted_pods_address_returns(cluster, &neighbour);
-        reach_each_other(&heir, &remote);
-        guards::hold(cluster, &outside);
+/// `settings` are the installer's variables, which must lead to `mode`.
+fn story(lab: &Lab, mode: &str, settings: &[(&str, &str)]) {
+    let outside = guards::kernel_settings();
+    let options = NodeOptions { secondaries: 2, ..NodeOptions::default() };
+    let cluster = &Cluster::start(lab, &[options; 2]);
+    installation::makes_the_nodes_ready(cluster, || {
+        cluster.apply_shipped("azcni-installer.yaml", settings);
     });
+
+    let [server, neighbour, remote] = pods_hold_nic_addresses(cluster);
+    for worker in &cluster.workers {
+        assert_eq!(conflist(worker)["plugins"][0]["mode"], mode);
+        let is_bridged = worker.machine.link("eth0").unwrap()["master"].is_string();
+        assert_eq!(is_bridged, mode == "bridge");
+    }
+    cluster.step("pods reach each other, on one node and across nodes");
+    reach_each_other(&server, &neighbour);
+    reach_each_other(&server, &remote);
+    let (peer, internet) = (lab.node(0), lab.internet());
+    assert_eq!(transfer(&peer, &server, server.address, 1 << 20).source, peer.address());
+    assert_eq!(transfer(&server, &peer, peer.address(), 1 << 20).source, server.address);
+
+    let readiness = cluster.readiness(&cluster.workers[0]);
+    one_pod_too_many_is_told_why(cluster);
+    let refused_at = Instant::now();
+
+    let callers = services::Callers { neighbour: &neighbour, remote: &remote, peer: &peer };
+    for proxy in [ProxyMode::Iptables, ProxyMode::Nftables] {
+        cluster.step(&format!("Services, hostPort and egress work in {proxy:?} mode"));
+        cluster.set_proxy_mode(proxy);
+        services::lead_to(cluster, &server, &callers);
+        balancer::leads_to(cluster, &server, [&neighbour, &remote], (&internet, &peer));
+        egress::is_masqueraded(cluster, [&neighbour, &remote], &internet);
+    }
+
+    the_full_node_stays_ready(cluster, &readiness, refused_at);
+    let heir = a_deleted_pods_address_returns(cluster, &neighbour);
+    reach_each_other(&heir, &remote);
+    egress::follows_an_upgrade(cluster, [&heir, &remote], settings);
+    reach_each_other(&heir, &remote);
+    guards::hold(cluster, &outside);
 }
 
 /// Fills the first node, and puts one pod on the second.
@@ -42,6 +72,7 @@ fn pods_hold_nic_addresses(cluster: &Cluster) -> [ClusterPod; 3] {
     cluster.step("pods hold their NIC's addresses");
     let (here, there) = (&cluster.workers[0], &cluster.workers[1]);
     services::create_server(cluster, here);
+    balancer::create(cluster);
     cluster.apply(here.pod_manifest("neighbour"));
     cluster.apply(there.pod_manifest("remote"));
     let pods = [services::SERVER, "neighbour", "remote"].map(|name| cluster.running_pod(name));
@@ -57,7 +88,6 @@ fn pods_hold_nic_addresses(cluster: &Cluster) -> [ClusterPod; 3] {
 fn one_pod_too_many_is_told_why(cluster: &Cluster) {
     cluster.step("one pod too many is told the cause and the remedy");
     let full = &cluster.workers[0];
-    let before = cluster.readiness(full);
     cluster.apply(full.pod_manifest("extra"));
     let mut description = String::new();
     cluster.until("the pod's sandbox fails", || {
@@ -68,10 +98,12 @@ fn one_pod_too_many_is_told_why(cluster: &Cluster) {
     for words in [cause, "add IP configurations to the NIC"] {
         assert!(description.contains(words), "no `{words}` in:\n{description}");
     }
+}
 
-    // kubelet asks the runtime about the network every 5 s, so a change would show by then.
-    std::thread::sleep(std::time::Duration::from_secs(7));
-    let after = cluster.readiness(full);
+fn the_full_node_stays_ready(cluster: &Cluster, before: &Value, refused_at: Instant) {
+    cluster.step("the full node has stayed Ready");
+    thread::sleep(KUBELET_NOTICES.saturating_sub(refused_at.elapsed()));
+    let after = cluster.readiness(&cluster.workers[0]);
     assert_eq!(after["status"], "True");
     assert_eq!(after["lastTransitionTime"], before["lastTransitionTime"]);
 }

@@ -71,7 +71,7 @@ pub fn lead_to(cluster: &Cluster, server: &ClusterPod, callers: &Callers) {
 
 /// Sends through `dial`, which must work at the first try.
 #[track_caller]
-fn source_seen(client: &impl Host, server: &ClusterPod, dial: SocketAddrV4) -> Ipv4Addr {
+pub fn source_seen(client: &impl Host, server: &ClusterPod, dial: SocketAddrV4) -> Ipv4Addr {
     match transfer_via(client, server, dial, 1 << 18) {
         Ok(transfer) => transfer.source,
         Err(error) => panic!("{dial} does not lead to the server: {error}"),

@@ -9,7 +9,7 @@ use super::STARTUP_TAINT;
 use super::member::Member;
 
 /// `values` are more of the agent's, split at white space.
-pub fn install_with_a_federated_token(lab: &Lab, member: &Member, values: &str) {
+pub fn install_with_a_federated_token(lab: &Lab, member: &Member, mode: &str, values: &str) {
     let (cluster, vm, machine) = (member.cluster, member.vm(), &member.worker.machine);
     cluster.step("the agent finds the authority by name, and offers it a token over TLS");
     let (identity, tls, dns) = (lab.identity("workload"), vm.serve_tls(), vm.serve_dns());
@@ -34,7 +34,7 @@ pub fn install_with_a_federated_token(lab: &Lab, member: &Member, values: &str) 
         cluster.control_plane.node.address(),
     );
     let values: Vec<_> = values.split_whitespace().map(|v| format!("--set=agent.{v}")).collect();
-    cluster.helm("install", &format!("azcni {CHART} {}", values.join(" ")));
+    cluster.helm("install", &format!("azcni {CHART} --set=mode={mode} {}", values.join(" ")));
     member.reports("MissingIdentity");
 
     cluster.step("once the authority trusts the service account, the agent claims");

@@ -45,13 +45,14 @@ fn the_manifest_gives_bare_nodes_addresses_as_their_pods_need_them() {
     });
 }
 
+/// In bridge mode, so that the agent meets each kind of node without one more cluster.
 #[test]
 fn the_chart_runs_the_agent_with_workload_identity_over_tls() {
     cluster::sealed(|lab| {
         let cluster = &Cluster::start(lab, &[NodeOptions { max_pods: 12, ..BARE }]);
         let member = &Member::of(cluster, 0);
         let values = "releaseAfter=1s metadataInterval=1s taintWhenExhausted=true";
-        identity::install_with_a_federated_token(lab, member, values);
+        identity::install_with_a_federated_token(lab, member, "bridge", values);
 
         upkeep::the_ceiling_follows_max_pods(member);
         obstacles::an_exhausted_node_is_tainted(lab, member);
@@ -73,7 +74,7 @@ fn the_nodes_recover_from_a_missing_right(
     for (member, name) in members.iter().zip(names) {
         cluster.apply(member.worker.pod_manifest(name));
     }
-    cluster.apply_shipped_with("azcni.yaml", &[("AZCNI_RELEASE_AFTER", "2s")]);
+    cluster.apply_shipped("azcni.yaml", &[("AZCNI_RELEASE_AFTER", "2s")]);
     for member in members {
         let message = member.reports("MissingRight");
         obstacles::assert_names_the_remedy(member, &message);
