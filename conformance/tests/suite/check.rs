@@ -1,5 +1,7 @@
 //! CHECK compares the kernel with what ADD made.
 
+mod objects;
+
 use azcni_conformance::{Call, Host, LEDGER, Pod, sealed};
 use serde_json::json;
 
