@@ -72,11 +72,15 @@ impl Inbox {
 
     /// Whether a datagram that `sender` sends from `source` arrives, with that source.
     pub fn hears(&self, sender: &impl Host, source: Ipv4Addr) -> bool {
+        self.source_of(sender, source) == Some(source)
+    }
+
+    /// The source with which such a datagram arrives, if it does.
+    pub fn source_of(&self, sender: &impl Host, source: Ipv4Addr) -> Option<Ipv4Addr> {
         let socket = sender.enter(|| UdpSocket::bind((source, 0))).unwrap();
         let destination = self.socket.local_addr().unwrap();
         socket.send_to(b"hello", destination).unwrap();
-        let received = self.socket.recv_from(&mut [0; 8]);
-        received.is_ok_and(|(_, from)| ipv4(from) == source)
+        self.socket.recv_from(&mut [0; 8]).ok().map(|(_, from)| ipv4(from))
     }
 }
 

@@ -195,12 +195,6 @@ fn a_key_that_asks_for_something_unsupported_is_refused_by_name() {
     sealed(|lab| {
         let scene = Scene::new(lab);
         for (keys, words) in [
-            (json!({"mode": "bridge"}), ["mode", "bridge"]),
-            (json!({"mode": "tunnel"}), ["mode", "tunnel"]),
-            (json!({"type": "azure-vnet"}), ["mode", "tunnel"]),
-            (json!({"ipMasq": true}), ["ipMasq", "true"]),
-            (json!({"IPMASQ": true}), ["ipMasq", "true"]),
-            (json!({"blockMetadata": true}), ["blockMetadata", "true"]),
             (json!({"multiTenancy": true}), ["multiTenancy", "true"]),
             (json!({"ipv6Mode": "ipv6nat"}), ["ipv6Mode", "ipv6nat"]),
             (json!({"ipam": {"type": "azure-cns"}}), ["type", "azure-cns"]),

@@ -1,6 +1,6 @@
 //! Configurations that must be accepted, however they are written.
 
-use azcni_conformance::sealed;
+use azcni_conformance::{Host, INTERNET, sealed};
 use serde_json::json;
 
 #[test]
@@ -62,5 +62,17 @@ fn the_wireserver_is_never_asked_through_a_proxy() {
             add = add.env(variable, "http://127.0.0.1:9");
         }
         assert_eq!([add.run().address()], *node.nic().secondaries);
+    });
+}
+
+#[test]
+fn the_name_of_v1_means_a_bridged_mode_when_none_is_given() {
+    sealed(|lab| {
+        let node = lab.node(1);
+        let pod = node.pod("web");
+        pod.call("ADD").with(json!({"type": "azure-vnet", "IPMASQ": true})).run().address();
+        assert!(pod.host_link()["master"].is_string());
+        assert!(pod.pings(INTERNET));
+        node.audit(&[&pod]);
     });
 }

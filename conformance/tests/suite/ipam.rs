@@ -159,14 +159,16 @@ fn a_delegate_cannot_put_a_live_pods_address_on_a_second_pod() {
 }
 
 #[test]
-fn an_ipv6_address_from_a_delegate_is_refused_and_given_back() {
+fn an_ipv6_address_from_a_delegate_is_used_and_given_back() {
     sealed(|lab| {
         let node = lab.node(1);
-        let mut keys = host_local(&node);
+        let (pod, mut keys) = (node.pod("web"), host_local(&node));
         let ranges = keys["ipam"]["ranges"].as_array_mut().unwrap();
         ranges.push(json!([{"subnet": "2001:db8::/64"}]));
-        let refused = node.pod("web").call("ADD").with(keys).run();
-        refused.error(2, &["2001:db8::"]);
+        let result = pod.call("ADD").with(keys.clone()).run().result();
+        assert_eq!(result["ips"][1]["address"], "2001:db8::2/64");
+        assert_eq!(host_local_leases(&node), 2);
+        pod.call("DEL").with(keys).run().silent();
         assert_eq!(host_local_leases(&node), 0);
         node.audit(&[]);
     });

@@ -149,19 +149,17 @@ fn a_request_for_an_address_in_use_or_not_in_the_pool_is_refused() {
 }
 
 #[test]
-fn only_the_primary_nic_serves_pods() {
+fn a_second_nic_serves_pods_unless_the_pool_is_pinned_to_the_first() {
     sealed(|lab| {
         let node = lab.node(1);
-        node.add_nic("10.0.8.0/24".parse().unwrap(), 4);
+        let second = node.add_nic("10.0.8.0/24".parse().unwrap(), 1);
         let (pod, extra) = (node.pod("web"), node.pod("extra"));
         let pinned = json!({"master": "eth0", "ipam": {"subnet": SUBNET}});
-        let address = pod.call("ADD").with(pinned).run().address();
+        let address = pod.call("ADD").with(pinned.clone()).run().address();
         assert_eq!([address], *node.nic().secondaries);
 
-        let add = |keys| extra.call("ADD").with(keys).run();
-        add(json!({})).error(11, &[]);
-        add(json!({"master": "eth1"})).error(2, &["master", "eth1"]);
-        add(json!({"ipam": {"subnet": "10.0.8.0/24"}})).error(2, &["subnet", "10.0.8.0/24"]);
-        node.audit(&[&pod]);
+        extra.call("ADD").with(pinned).run().error(11, &[]);
+        assert_eq!([extra.add()], *second.secondaries);
+        node.audit(&[&pod, &extra]);
     });
 }
