@@ -51,6 +51,10 @@ impl Azure {
         })
     }
 
+    pub fn uses_managed_identity(&self) -> bool {
+        self.arm.uses_managed_identity()
+    }
+
     pub fn read(&self, relist: bool) {
         let (arm, events, last_read) =
             (self.arm.clone(), self.events.clone(), self.last_read.clone());

@@ -22,7 +22,7 @@ use crate::{
     cluster::{Cluster, Standing},
     flags::Flags,
     metrics::Metrics,
-    overrides,
+    networks, overrides,
     wardens::Wardens,
 };
 
@@ -164,14 +164,17 @@ impl<'a> Keeper<'a> {
             );
         })?;
         let is_saved = self.save();
+        let (reach, left_out) = networks::reach(&self.node, &ledger);
+        self.warn("nics", left_out);
 
-        let has_node = self.flags.node_name.is_none() || self.cluster.node.is_some();
+        let has_node = self.has_node();
         let situation = Situation {
             now: now(),
             pool: &ledger.pool,
             record: &self.record,
             usage: &holdings.usage,
             leases: &ledger.leases(),
+            reach: &reach,
             waiting: self.cluster.waiting(&ledger).max(ledger.refusals.waiting(now())),
             ceiling: self.flags.max_pods.or_else(|| self.cluster.node.as_ref()?.max_pods),
             may_release: has_node && is_saved,
@@ -195,12 +198,16 @@ impl<'a> Keeper<'a> {
         Ok(wake)
     }
 
+    fn has_node(&self) -> bool {
+        self.flags.node_name.is_none() || self.cluster.node.is_some()
+    }
+
     fn carry_out(&mut self, step: Step) -> Moment {
         match step {
             Step::Wait(until) => return until,
             Step::Read { relist } => self.azure.read(relist),
             Step::Write(write) => {
-                tracing::info!("asking Azure to {}", write.change);
+                tracing::info!("asking Azure to {} on NIC {}", write.change, write.nic);
                 self.azure.write(write);
             }
             Step::Retire(leaving) => {
@@ -254,11 +261,16 @@ impl<'a> Keeper<'a> {
             .filter(|&pods| is_informed && pods > report.capacity);
         let warning = |pods| {
             format!(
-                "this Node offers {pods} pods, but its NIC can hold only {} addresses; lower the kubelet's max-pods",
+                "this Node offers {pods} pods, but its NICs can hold only {} addresses; lower the kubelet's max-pods",
                 report.capacity
             )
         };
         self.cluster.warn("MaxPodsTooHigh", promised.map(warning));
+
+        // An event that is sent before the Node's UID is known does not show on the Node.
+        let is_exposed = claims && self.azure.uses_managed_identity() && self.has_node();
+        self.cluster
+            .warn("IdentityOpenToPods", networks::open_identity(ledger).filter(|_| is_exposed));
         Ok(())
     }
 

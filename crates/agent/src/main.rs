@@ -10,6 +10,7 @@ mod http;
 mod keeper;
 mod ledger_watch;
 mod metrics;
+mod networks;
 mod overrides;
 mod wardens;
 

@@ -78,6 +78,10 @@ impl Client {
         })
     }
 
+    pub fn uses_managed_identity(&self) -> bool {
+        matches!(self.tokens.credential, Credential::Managed(_))
+    }
+
     pub async fn place(&self) -> Result<&Place, Error> {
         self.place.get_or_try_init(|| self.locate()).await
     }

@@ -82,6 +82,11 @@ impl Arm {
         Ok(Self { client: Client::new(&settings, &variable, observer)?, nic_ids: Mutex::default() })
     }
 
+    /// Whether its tokens come from IMDS, which gives them to whoever on the VM asks.
+    pub fn uses_managed_identity(&self) -> bool {
+        self.client.uses_managed_identity()
+    }
+
     /// The VM's NICs now. `relist` asks again which NICs it has.
     pub async fn read(&self, relist: bool) -> Result<Vm, Error> {
         timeout(LONGEST_READ, self.read_vm(relist))

@@ -8,6 +8,7 @@ mod watch;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::mpsc::Sender,
+    time::{Duration, Instant},
 };
 
 use azcni_ledger::Ledger;
@@ -20,6 +21,8 @@ use crate::{Event, flags::Flags};
 
 /// Room for one notice about each pod of a full node. More are dropped.
 const QUEUED_NOTICES: usize = 512;
+/// The API server keeps an event for an hour, unless it was told otherwise.
+const REMINDER: Duration = Duration::from_secs(25 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeFacts {
@@ -43,7 +46,8 @@ pub struct Cluster {
     pub pods: Pods,
     standing: latest::Sender<Standing>,
     notices: mpsc::Sender<Notice>,
-    warned: BTreeMap<&'static str, String>,
+    /// Each standing warning, and when it was last given.
+    warned: BTreeMap<&'static str, (String, Instant)>,
 }
 
 impl Cluster {
@@ -83,11 +87,13 @@ impl Cluster {
             .send_if_modified(|shown| std::mem::replace(shown, standing.clone()) != standing);
     }
 
-    /// Warns on the Node, once for as long as the same warning stands.
+    /// Warns on the Node, and again before the event expires if the same warning still stands.
     pub fn warn(&mut self, reason: &'static str, warning: Option<String>) {
         let Some(message) = warning else { return drop(self.warned.remove(reason)) };
-        if self.warned.insert(reason, message.clone()).as_ref() != Some(&message) {
-            tracing::warn!("{message}");
+        let is_fresh = |(last, at): &(String, Instant)| *last == message && at.elapsed() < REMINDER;
+        if !self.warned.get(reason).is_some_and(is_fresh) {
+            self.warned.insert(reason, (message.clone(), Instant::now()));
+            tracing::warn!("{reason}: {message}");
             let _ = self.notices.try_send(Notice {
                 pod: None,
                 is_warning: true,

@@ -18,6 +18,14 @@ pub struct Backoff {
     pub fault: Option<Fault>,
 }
 
+/// How claims on one NIC have fared. A full subnet or NIC holds up nothing else.
+#[derive(Debug, Default)]
+pub struct Claims {
+    pub backoff: Backoff,
+    /// The most to ask for at once, after a larger request was refused.
+    pub cap: Option<usize>,
+}
+
 impl Backoff {
     /// `jitter` is from 0 to 1. It only lengthens a pause, so that `Retry-After` is kept.
     pub fn fail(&mut self, fault: Fault, now: Moment, jitter: f64) {

@@ -8,6 +8,7 @@
 
 mod backoff;
 mod outcome;
+mod reach;
 mod sizing;
 mod sources;
 mod view;
@@ -20,11 +21,16 @@ use std::{
 };
 
 use ipnetwork::Ipv4Network;
+pub use reach::{Pin, Reach};
 pub use sizing::Stock;
 pub use view::{Change, Configuration, Fault, FaultKind, Obstacle, State, Vm, VmNic, Write};
 
-use self::{backoff::Backoff, sizing::Surplus, sources::Sources};
-use crate::{Moment, Pool, Record, Usage};
+use self::{
+    backoff::{Backoff, Claims},
+    sizing::Surplus,
+    sources::Sources,
+};
+use crate::{Mac, Moment, Pool, Record, Usage};
 
 /// The IP configurations that one NIC can have, the primary included.
 pub const NIC_LIMIT: usize = 256;
@@ -62,6 +68,7 @@ pub struct Situation<'a> {
     pub usage: &'a Usage,
     /// The addresses that pods have from the NICs, on them still or not.
     pub leases: &'a BTreeSet<Ipv4Addr>,
+    pub reach: &'a Reach,
     pub waiting: usize,
     pub ceiling: Option<usize>,
     /// False while the operator may have said something that could not be heard.
@@ -83,7 +90,7 @@ pub enum Step {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub stock: Stock,
-    /// The most addresses that the NIC could hold.
+    /// The most addresses that the eligible NICs could hold.
     pub capacity: usize,
     pub ceiling: usize,
     pub wanted: usize,
@@ -114,10 +121,7 @@ pub struct Planner {
     has_written: bool,
     reads: Backoff,
     writes: Backoff,
-    /// A full subnet holds up claims only.
-    claims: Backoff,
-    /// The most to ask for at once, after a larger request was refused.
-    claim_cap: Option<usize>,
+    claims: BTreeMap<Mac, Claims>,
     claim_back_cap: Option<usize>,
     claim_back_at: Moment,
     /// Lost addresses that somebody else has, and when to ask for each again.
@@ -125,6 +129,8 @@ pub struct Planner {
     lost_since: BTreeMap<Ipv4Addr, Moment>,
     demand: Option<work::Demand>,
     surplus: Option<Surplus>,
+    /// Since when idle addresses of ours have lain on NICs that no network draws from.
+    stranded_since: Option<Moment>,
 }
 
 impl Planner {
@@ -141,14 +147,14 @@ impl Planner {
             has_written: false,
             reads: Backoff::default(),
             writes: Backoff::default(),
-            claims: Backoff::default(),
-            claim_cap: None,
+            claims: BTreeMap::new(),
             claim_back_cap: None,
             claim_back_at: Moment::default(),
             taken: BTreeMap::new(),
             lost_since: BTreeMap::new(),
             demand: None,
             surplus: None,
+            stranded_since: None,
         }
     }
 
@@ -156,8 +162,9 @@ impl Planner {
         if policy != self.policy {
             // Before the first read it is not a change, but the policy that the agent starts with.
             (self.policy, self.eager) = (policy, self.sources.vm.is_some());
-            [&mut self.reads, &mut self.writes, &mut self.claims]
+            [&mut self.reads, &mut self.writes]
                 .into_iter()
+                .chain(self.claims.values_mut().map(|claims| &mut claims.backoff))
                 .for_each(Backoff::waive);
             self.sources.is_doubted = true;
         }
@@ -254,7 +261,12 @@ impl Planner {
     /// Keeps the clocks that must run while a call is under way too.
     fn observe(&mut self, situation: &Situation) {
         let now = situation.now;
-        let lost = self.sources.lost(situation.leases, self.trusts_arm(), now.since(self.started));
+        let mut lost =
+            self.sources.lost(situation.leases, self.trusts_arm(), now.since(self.started));
+        let vm = self.sources.vm.as_ref().filter(|_| self.trusts_arm());
+        lost.extend(vm.into_iter().flat_map(|vm| situation.misplaced(vm)));
+        let has_stranded = vm.is_some_and(|vm| !work::stranded(vm, situation).is_empty());
+        self.stranded_since = has_stranded.then(|| self.stranded_since.unwrap_or(now));
         self.lost_since = lost
             .into_iter()
             .map(|address| (address, self.lost_since.get(&address).copied().unwrap_or(now)))
@@ -282,7 +294,7 @@ impl Planner {
             }
             _ => 0,
         };
-        let capacity = stock.total() + self.room() + situation.record.releasing.len();
+        let capacity = stock.total() + self.room(situation) + situation.record.releasing.len();
         let ceiling = situation.ceiling.unwrap_or(usize::MAX).min(capacity);
         Report {
             stock,
@@ -303,17 +315,29 @@ impl Planner {
 
     fn obstacle(&self, situation: &Situation) -> Option<Obstacle> {
         let is_short = self.shortfall(situation) > 0;
-        if is_short && self.room() == 0 {
+        let nics = self.sources.vm.as_ref().map(|vm| situation.eligible(vm));
+        if is_short && nics.as_ref().is_some_and(Vec::is_empty) {
+            let message = "no NIC can carry pods; check master and ipam.subnet, and see the agent's log for NICs that it leaves out";
+            return Some(Obstacle::new("NoUsableNic", message));
+        }
+        if is_short && self.room(situation) == 0 {
             let message = format!(
-                "the NIC has all {NIC_LIMIT} IP configurations that Azure allows; lower the kubelet's max-pods"
+                "each NIC that pods may use has all {NIC_LIMIT} IP configurations that Azure allows; lower the kubelet's max-pods, or add a NIC"
             );
             return Some(Obstacle::new("NicFull", message));
         }
+        // A NIC that is refused is no obstacle while another may yet serve.
+        let refusals: Option<Vec<_>> = nics
+            .iter()
+            .flatten()
+            .filter(|nic| is_short && nic.room() > 0)
+            .map(|nic| self.claims.get(&nic.mac)?.backoff.obstacle())
+            .collect();
         let fault = self
             .reads
             .obstacle()
             .or(self.writes.obstacle())
-            .or(self.claims.obstacle().filter(|_| is_short));
+            .or(refusals.and_then(|refusals| refusals.first().copied()));
         let has_failed =
             self.sources.vm.iter().flat_map(|vm| &vm.nics).any(|nic| nic.state == State::Failed);
         match fault {

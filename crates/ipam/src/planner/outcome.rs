@@ -50,10 +50,10 @@ impl Planner {
         self.sources.is_doubted = true;
         let Err(fault) = outcome else {
             if let Change::Claim(count) = write.change {
+                let claims = self.claims.entry(write.nic).or_default();
                 // One that was cut down and then served says that the next will not fit either.
-                self.claim_cap =
-                    self.claim_cap.filter(|&cap| cap == count && count > 1).map(|cap| cap / 2);
-                self.claims = Backoff::default();
+                claims.cap = claims.cap.filter(|&cap| cap == count && count > 1).map(|cap| cap / 2);
+                claims.backoff = Backoff::default();
             }
             self.claim_back_cap = self.claim_back_cap.map(|cap| cap.saturating_mul(2));
             self.unproven = Some(write);
@@ -63,9 +63,10 @@ impl Planner {
         match (write.change, fault.kind) {
             (Change::Claim(count), FaultKind::SubnetFull | FaultKind::NicFull) => {
                 self.writes = Backoff::default();
-                self.claim_cap = Some((count / 2).max(1));
+                let claims = self.claims.entry(write.nic).or_default();
+                claims.cap = Some((count / 2).max(1));
                 if count == 1 {
-                    self.claims.fail(fault, now, jitter);
+                    claims.backoff.fail(fault, now, jitter);
                 }
             }
             (

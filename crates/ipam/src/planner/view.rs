@@ -4,6 +4,7 @@ use std::{fmt, net::Ipv4Addr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::NIC_LIMIT;
 use crate::Mac;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,6 +98,11 @@ impl Vm {
 }
 
 impl VmNic {
+    /// How many more IP configurations it can take.
+    pub(super) fn room(&self) -> usize {
+        NIC_LIMIT.saturating_sub(self.configurations.len())
+    }
+
     pub(super) fn secondaries(&self) -> impl Iterator<Item = (Ipv4Addr, &Configuration)> {
         self.configurations
             .iter()
@@ -113,7 +119,7 @@ impl FaultKind {
 }
 
 impl Obstacle {
-    pub const REASONS: [&str; 8] = [
+    pub const REASONS: [&str; 9] = [
         "SubnetFull",
         "NicFull",
         "Throttled",
@@ -122,6 +128,7 @@ impl Obstacle {
         "AzureRefused",
         "AzureUnavailable",
         "NicFailed",
+        "NoUsableNic",
     ];
 
     pub(super) fn new(reason: &str, message: impl Into<String>) -> Self {

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use super::{
-    Change, NIC_LIMIT, Planner, PoolMode, Situation, State, Step, Stock, Vm, VmNic, Write,
-    sizing::COOLING,
+    Change, Configuration, NIC_LIMIT, Planner, PoolMode, Situation, State, Step, Stock, Vm, VmNic,
+    Write, backoff::Claims, sizing::COOLING,
 };
-use crate::{Entry, Moment, Nic};
+use crate::{Entry, Moment, Usage};
 
 /// A claim waits until demand has stopped growing for this long, so that it serves a whole burst.
 const STILLNESS: Duration = Duration::from_millis(500);
@@ -39,10 +39,6 @@ fn write(nic: &VmNic, change: Change) -> Step {
     Step::Write(Write { nic: nic.mac, change })
 }
 
-fn pooled<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Entry> + use<'a> {
-    situation.pool.primary_nic().into_iter().flat_map(Nic::secondaries)
-}
-
 impl Planner {
     pub(super) fn work(&mut self, situation: &Situation) -> Option<(Moment, Step)> {
         let vm = self.sources.vm.as_ref().filter(|vm| !vm.is_busy())?;
@@ -54,6 +50,7 @@ impl Planner {
             self.claim(vm, situation),
             self.mend(vm, situation).map(at_once),
             self.release(vm, situation),
+            self.release_stranded(vm, situation),
         ];
         let work = options.into_iter().flatten().min_by_key(|(due, _)| *due.max(&situation.now));
         if work
@@ -63,16 +60,20 @@ impl Planner {
             // With nothing left to write, what stopped the last write is no obstacle any more.
             self.eager = false;
             self.writes.fault.take_if(|_| self.writes.until <= situation.now);
-            self.claims.fault.take_if(|_| self.claims.until <= situation.now);
+            for Claims { backoff, .. } in self.claims.values_mut() {
+                backoff.fault.take_if(|_| backoff.until <= situation.now);
+            }
         }
         work.map(|(due, step)| (due.max(self.writes.until), step))
     }
 
     pub(super) fn stock(&self, situation: &Situation) -> Stock {
         let mut stock = Stock { waiting: situation.waiting, ..Stock::default() };
-        for Entry { address, freed_at, .. } in pooled(situation) {
+        for (Entry { address, freed_at, .. }, is_eligible) in situation.pooled() {
             if situation.usage.by_pods.contains(address) {
                 stock.leased += 1;
+            } else if !is_eligible {
+                continue;
             } else if situation.usage.by_host.contains(address) {
                 stock.coming += usize::from(situation.record.is_claimed(*address));
             } else if freed_at.is_some_and(|at| situation.now.since(at) < COOLING) {
@@ -82,15 +83,14 @@ impl Planner {
             }
         }
         let is_accounted_for = |address: Ipv4Addr| {
-            situation.record.releasing.contains_key(&address)
-                || pooled(situation).any(|entry| entry.address == address)
+            situation.record.releasing.contains_key(&address) || situation.is_pooled(address)
         };
         let entries = self
             .sources
             .vm
             .iter()
             .filter(|_| self.trusts_arm())
-            .filter_map(Vm::primary_nic)
+            .flat_map(|vm| situation.eligible(vm))
             .flat_map(|nic| &nic.configurations);
         stock.coming += entries
             .filter(|entry| {
@@ -102,10 +102,12 @@ impl Planner {
         stock
     }
 
-    /// How many more IP configurations the NIC can take.
-    pub(super) fn room(&self) -> usize {
-        let nic = self.sources.vm.as_ref().and_then(Vm::primary_nic);
-        let room = NIC_LIMIT.saturating_sub(nic.map_or(1, |nic| nic.configurations.len()));
+    /// How many more IP configurations the eligible NICs can take.
+    pub(super) fn room(&self, situation: &Situation) -> usize {
+        let room = match &self.sources.vm {
+            Some(vm) => situation.eligible(vm).into_iter().map(VmNic::room).sum(),
+            None => NIC_LIMIT - 1,
+        };
         if self.mode() == PoolMode::Static { 0 } else { room }
     }
 
@@ -121,17 +123,21 @@ impl Planner {
         wanted.min(situation.ceiling.unwrap_or(usize::MAX).saturating_sub(stock.total()))
     }
 
+    /// On the first NIC that has room and is not resting, or else on the one whose rest ends first.
     fn claim(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
-        let count =
-            self.shortfall(situation).min(self.room()).min(self.claim_cap.unwrap_or(usize::MAX));
+        let untried = Claims::default();
+        let (nic, Claims { backoff, cap }) = situation
+            .eligible(vm)
+            .into_iter()
+            .filter(|nic| nic.room() > 0)
+            .map(|nic| (nic, self.claims.get(&nic.mac).unwrap_or(&untried)))
+            .min_by_key(|(_, claims)| claims.backoff.until.max(situation.now))?;
+        let count = self.shortfall(situation).min(nic.room()).min(cap.unwrap_or(usize::MAX));
         let gathered = self
             .demand
-            .filter(|_| !self.eager && self.claim_cap.is_none())
+            .filter(|_| !self.eager && cap.is_none())
             .map_or(Moment::default(), Demand::due);
-        Some((
-            gathered.max(self.claims.until),
-            write(vm.primary_nic().filter(|_| count > 0)?, Change::Claim(count)),
-        ))
+        (count > 0).then(|| (gathered.max(backoff.until), write(nic, Change::Claim(count))))
     }
 
     fn claim_back(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
@@ -141,16 +147,10 @@ impl Planner {
             .lost_since
             .keys()
             .filter(|address| !vm.uniform && !on_nic.contains(address))
+            .filter(|&&address| situation.home(vm, address).is_some())
             .collect();
         let first = lost.iter().copied().min_by_key(|address| due(address))?;
-        let home = |address: Ipv4Addr| {
-            let covers = |nic: &&VmNic| {
-                situation.pool.nic(nic.mac).is_some_and(|nic| {
-                    nic.subnets.iter().any(|subnet| subnet.prefix.contains(address))
-                })
-            };
-            vm.primary_nic().into_iter().chain(&vm.nics).find(covers)
-        };
+        let home = |address| situation.home(vm, address);
         let nic = home(*first)?;
         // One that was refused before is asked for alone, so that it cannot fail the others.
         let batch = if self.taken.contains_key(first) {
@@ -175,15 +175,7 @@ impl Planner {
     fn release(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
         let surplus =
             self.surplus.filter(|_| self.mode() == PoolMode::Elastic && situation.may_release)?;
-        let ours: BTreeMap<_, _> = vm.secondaries().filter(|(_, entry)| entry.ours).collect();
-        let is_idle = |entry: &&Entry| {
-            !situation.usage.by_pods.contains(&entry.address)
-                && !situation.usage.by_host.contains(&entry.address)
-        };
-        let mut idle: Vec<_> = pooled(situation)
-            .filter(is_idle)
-            .filter_map(|entry| Some((entry.freed_at, entry.address, ours.get(&entry.address)?)))
-            .collect();
+        let mut idle = idle_of_ours(vm, situation, true);
         // The longest idle stay, as they are the best to lease.
         idle.sort_by_key(|&(freed_at, address, _)| std::cmp::Reverse((freed_at, address)));
         let stock = self.stock(situation);
@@ -200,6 +192,35 @@ impl Planner {
             .filter(|leaving| !leaving.is_empty())
             .map(|leaving| (due, Step::Retire(leaving)))
     }
+
+    fn release_stranded(&self, vm: &Vm, situation: &Situation) -> Option<(Moment, Step)> {
+        let since = self
+            .stranded_since
+            .filter(|_| self.mode() == PoolMode::Elastic && situation.may_release)?;
+        Some((since + self.policy.release_after, Step::Retire(stranded(vm, situation))))
+    }
+}
+
+/// Our idle addresses on the NICs that are, or are not, eligible, and when each was freed.
+fn idle_of_ours<'v>(
+    vm: &'v Vm,
+    situation: &Situation,
+    eligible: bool,
+) -> Vec<(Option<Moment>, Ipv4Addr, &'v Configuration)> {
+    let ours: BTreeMap<_, _> = vm.secondaries().filter(|(_, entry)| entry.ours).collect();
+    let Usage { by_pods, by_host, .. } = situation.usage;
+    situation
+        .pooled()
+        .filter_map(|(entry, is_eligible)| (is_eligible == eligible).then_some(entry))
+        .filter(|entry| !by_pods.contains(&entry.address) && !by_host.contains(&entry.address))
+        .filter_map(|entry| Some((entry.freed_at, entry.address, *ours.get(&entry.address)?)))
+        .collect()
+}
+
+/// Our idle addresses that no pod could be given, with the names of their IP configurations.
+pub(super) fn stranded(vm: &Vm, situation: &Situation) -> BTreeMap<Ipv4Addr, String> {
+    let idle = idle_of_ours(vm, situation, false).into_iter();
+    idle.map(|(_, address, entry)| (address, entry.name.clone())).collect()
 }
 
 /// A failed claim can leave entries that show an address. The wireserver may list those, so they
@@ -208,9 +229,9 @@ fn retire_failed(vm: &Vm, situation: &Situation) -> Option<Step> {
     let is_known = |address: &Ipv4Addr| {
         situation.usage.by_pods.contains(address)
             || situation.record.releasing.contains_key(address)
-            || pooled(situation).any(|entry| entry.address == *address)
+            || situation.is_pooled(*address)
     };
-    let failed = vm.primary_nic()?.secondaries().filter(|(address, entry)| {
+    let failed = vm.secondaries().filter(|(address, entry)| {
         entry.ours && entry.state == State::Failed && !is_known(address)
     });
     Some(failed.map(|(address, entry)| (address, entry.name.clone())).collect::<BTreeMap<_, _>>())

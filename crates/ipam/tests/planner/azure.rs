@@ -1,25 +1,29 @@
-//! One NIC in a subnet that another node shares, on a paused clock.
+//! One or two NICs, in subnets that other nodes share, on a paused clock.
 
 use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
 use azcni_ipam::{
     Mac, Moment, Nic, Subnet,
-    planner::{Change, Configuration, Fault, FaultKind, State, Vm, VmNic},
+    planner::{Change, Configuration, Fault, FaultKind, NIC_LIMIT, State, Vm, VmNic, Write},
 };
+use ipnetwork::Ipv4Network;
 
-pub const MAC: Mac = Mac([2; 6]);
-const PRIMARY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 4);
+pub const MACS: [Mac; 2] = [Mac([2; 6]), Mac([4; 6])];
+
+/// The configurations of each NIC.
+type Nics = Vec<Vec<Configuration>>;
 
 #[derive(Default)]
 pub struct Azure {
-    /// Every state that the NIC has had, and since when. Its length is the ETag.
-    history: Vec<(Moment, Vec<Configuration>)>,
-    pub size: u32,
+    /// Every state that the NICs have had, and since when. Its length is the ETag.
+    history: Vec<(Moment, Nics)>,
+    /// Each NIC's subnet, and how many of its addresses can be claimed.
+    pub subnets: Vec<(Ipv4Network, u32)>,
     pub elsewhere: BTreeSet<Ipv4Addr>,
     pub latency: Duration,
     pub lag: Duration,
     pub refusal: Option<FaultKind>,
-    pub under_way: Option<(Moment, Change)>,
+    pub under_way: Option<(Moment, usize, Change)>,
     pub reads: usize,
     pub writes: Vec<Moment>,
     /// What our own writes took off the NIC, and nothing has put back since.
@@ -29,8 +33,8 @@ pub struct Azure {
 fn configuration(name: String, address: Ipv4Addr) -> Configuration {
     Configuration {
         ours: name.starts_with("azcni-"),
+        primary: name == "primary",
         name,
-        primary: address == PRIMARY,
         state: State::Succeeded,
         address: Some(address),
     }
@@ -40,80 +44,106 @@ pub fn fault(kind: FaultKind) -> Fault {
     Fault { kind, message: format!("{kind:?}") }
 }
 
+pub fn subnet(number: u8) -> Ipv4Network {
+    Ipv4Network::new(Ipv4Addr::new(10, number, 0, 0), 22).unwrap()
+}
+
 impl Azure {
     /// A subnet of `size` free addresses, of which `theirs` were put on the NIC beforehand.
     pub fn new(size: u32, theirs: usize) -> Self {
-        let mut azure = Self { size, latency: Duration::from_secs(10), ..Self::default() };
-        azure.history.push((Moment(0), vec![configuration("primary".into(), PRIMARY)]));
+        let history = vec![(Moment(0), Vec::new())];
+        let mut azure = Self { history, latency: Duration::from_secs(10), ..Self::default() }
+            .with_nic(subnet(0), size);
         let added: Vec<_> = azure
-            .free()
+            .free(0)
             .take(theirs)
             .map(|address| configuration(format!("theirs-{address}"), address))
             .collect();
-        azure.history[0].1.extend(added);
+        azure.history[0].1[0].extend(added);
         azure
     }
 
-    pub fn nic(&self) -> &[Configuration] {
+    pub fn with_nic(mut self, subnet: Ipv4Network, size: u32) -> Self {
+        let primary = subnet.nth(4 + self.subnets.len() as u32).unwrap();
+        self.history[0].1.push(vec![configuration("primary".into(), primary)]);
+        self.subnets.push((subnet, size));
+        self
+    }
+
+    pub fn nics(&self) -> &Nics {
         &self.history.last().unwrap().1
+    }
+
+    pub fn ours(&self, nic: usize) -> usize {
+        self.nics()[nic].iter().filter(|entry| entry.ours).count()
     }
 
     pub fn etag(&self) -> usize {
         self.history.len()
     }
 
-    pub fn has(&self, address: Ipv4Addr) -> bool {
-        self.nic().iter().any(|entry| entry.address == Some(address))
+    pub fn holder(&self, address: Ipv4Addr) -> Option<Mac> {
+        let has = |nic: &Vec<Configuration>| nic.iter().any(|entry| entry.address == Some(address));
+        self.nics().iter().position(has).map(|nic| MACS[nic])
     }
 
-    pub fn free(&self) -> impl Iterator<Item = Ipv4Addr> {
-        let all = (1..=self.size).map(|offset| Ipv4Addr::from_bits(PRIMARY.to_bits() + offset));
+    pub fn has(&self, address: Ipv4Addr) -> bool {
+        self.holder(address).is_some()
+    }
+
+    pub fn free(&self, nic: usize) -> impl Iterator<Item = Ipv4Addr> {
+        let (subnet, size) = self.subnets[nic];
+        let all = subnet.iter().skip(8).take(size as usize);
         all.filter(|&address| !self.has(address) && !self.elsewhere.contains(&address))
     }
 
     pub fn read(&mut self) -> Vm {
         self.reads += 1;
-        let state = if self.under_way.is_some() { State::Busy } else { State::Succeeded };
-        Vm {
-            uniform: false,
-            nics: vec![VmNic {
-                mac: MAC,
-                primary: true,
-                state,
-                configurations: self.nic().to_vec(),
-            }],
-        }
+        let busy = self.under_way.as_ref().map(|&(_, nic, _)| nic);
+        let nic = |(nic, configurations): (usize, &Vec<_>)| VmNic {
+            mac: MACS[nic],
+            primary: nic == 0,
+            state: if busy == Some(nic) { State::Busy } else { State::Succeeded },
+            configurations: configurations.clone(),
+        };
+        // Azure promises no order.
+        Vm { uniform: false, nics: self.nics().iter().enumerate().rev().map(nic).collect() }
     }
 
     pub fn metadata(&self, now: Moment) -> Vec<Nic> {
         let (_, old) =
             self.history.iter().rfind(|(at, _)| *at + self.lag <= now).unwrap_or(&self.history[0]);
-        let secondaries =
-            old.iter().filter(|entry| !entry.primary).filter_map(|entry| entry.address);
-        vec![Nic::new(
-            MAC,
-            true,
-            vec![Subnet::new("10.0.0.0/22".parse().unwrap(), Some(PRIMARY), secondaries)],
-        )]
+        let nic = |(nic, entries): (usize, &Vec<Configuration>)| {
+            let secondaries = entries[1..].iter().filter_map(|entry| entry.address);
+            let subnet = Subnet::new(self.subnets[nic].0, entries[0].address, secondaries);
+            Nic::new(MACS[nic], nic == 0, vec![subnet])
+        };
+        old.iter().enumerate().map(nic).collect()
     }
 
-    pub fn put(&mut self, change: Change, etag: usize, now: Moment) -> Result<(), Fault> {
+    pub fn put(&mut self, write: Write, etag: usize, now: Moment) -> Result<(), Fault> {
+        let (nic, change) = (MACS.iter().position(|&mac| mac == write.nic).unwrap(), write.change);
         self.writes.push(now);
         let conflict =
             (etag != self.etag() || self.under_way.is_some()).then_some(FaultKind::Conflict);
-        match self.refusal.or(conflict).or(self.objection(&change)) {
+        match self.refusal.or(conflict).or(self.objection(nic, &change)) {
             Some(kind) => return Err(fault(kind)),
-            None => self.under_way = Some((now + self.latency, change)),
+            None => self.under_way = Some((now + self.latency, nic, change)),
         }
         Ok(())
     }
 
-    fn objection(&self, change: &Change) -> Option<FaultKind> {
+    fn objection(&self, nic: usize, change: &Change) -> Option<FaultKind> {
         match change {
-            Change::Claim(count) => (self.free().count() < *count).then_some(FaultKind::SubnetFull),
+            Change::Claim(count) if self.nics()[nic].len() + count > NIC_LIMIT => {
+                Some(FaultKind::NicFull)
+            }
+            Change::Claim(count) => {
+                (self.free(nic).count() < *count).then_some(FaultKind::SubnetFull)
+            }
             Change::ClaimBack(addresses) => addresses
                 .iter()
-                .any(|&wanted| self.free().all(|free| free != wanted))
+                .any(|&wanted| self.free(nic).all(|free| free != wanted))
                 .then_some(FaultKind::AddressTaken),
             Change::Remove(_) => None,
         }
@@ -121,17 +151,17 @@ impl Azure {
 
     /// Ends the operation under way if it is due, and returns its outcome and what it removed.
     pub fn finish(&mut self, now: Moment) -> Option<Result<Vec<Configuration>, Fault>> {
-        let (_, change) = self.under_way.take_if(|(due, _)| *due <= now)?;
-        if let Some(kind) = self.objection(&change) {
+        let (_, nic, change) = self.under_way.take_if(|(due, ..)| *due <= now)?;
+        if let Some(kind) = self.objection(nic, &change) {
             return Some(Err(fault(kind)));
         }
         let (added, names) = match change {
-            Change::Claim(count) => (self.free().take(count).collect(), Vec::new()),
+            Change::Claim(count) => (self.free(nic).take(count).collect(), Vec::new()),
             Change::ClaimBack(addresses) => (addresses, Vec::new()),
             Change::Remove(names) => (Vec::new(), names),
         };
         let (removed, mut kept): (Vec<_>, Vec<_>) =
-            self.nic().iter().cloned().partition(|entry| names.contains(&entry.name));
+            self.nics()[nic].iter().cloned().partition(|entry| names.contains(&entry.name));
         self.released.extend(removed.iter().filter_map(|entry| entry.address));
         self.released.retain(|address| !added.contains(address));
         kept.extend(
@@ -139,14 +169,19 @@ impl Azure {
                 .into_iter()
                 .map(|address| configuration(format!("azcni-{}-{address}", self.etag()), address)),
         );
-        self.history.push((now, kept));
+        let mut nics = self.nics().clone();
+        nics[nic] = kept;
+        self.history.push((now, nics));
         Some(Ok(removed))
     }
 
     /// A writer with an old copy and no `If-Match` drops every `nth` of our configurations.
     pub fn wipe(&mut self, nth: usize, now: Moment) {
-        let kept =
-            self.nic().iter().enumerate().filter(|(index, entry)| !entry.ours || index % nth != 0);
-        self.history.push((now, kept.map(|(_, entry)| entry.clone()).collect()));
+        let wipe = |nic: &Vec<Configuration>| {
+            let kept =
+                nic.iter().enumerate().filter(|(index, entry)| !entry.ours || index % nth != 0);
+            kept.map(|(_, entry)| entry.clone()).collect()
+        };
+        self.history.push((now, self.nics().iter().map(wipe).collect()));
     }
 }

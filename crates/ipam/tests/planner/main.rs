@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a panic is how a test fails")]
 
 mod azure;
+mod nics;
 mod node;
 
 use std::time::Duration;
@@ -10,10 +11,10 @@ use azcni_ipam::{
     Pool,
     planner::{FaultKind, Policy},
 };
-use proptest::{collection, prelude::*, test_runner::RngSeed};
+use proptest::{collection, option, prelude::*, test_runner::RngSeed};
 
 use crate::{
-    azure::Azure,
+    azure::{Azure, subnet},
     node::{Node, POLICY},
 };
 
@@ -23,7 +24,8 @@ enum Happening {
     PodsGo(usize),
     TimePasses(u64),
     RivalWipes(usize),
-    OtherNodeClaims(usize),
+    OtherNodeClaims(usize, usize),
+    NetworkIsPinned(Option<usize>),
     OtherNodeLeaves,
     AgentDies,
     AgentDiesOnRetiring,
@@ -46,7 +48,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         6 => (1..40_u64).prop_map(Happening::TimePasses),
         2 => (590..630_u64).prop_map(Happening::TimePasses),
         1 => (1..4_usize).prop_map(Happening::RivalWipes),
-        1 => (1..20_usize).prop_map(Happening::OtherNodeClaims),
+        1 => (0..2_usize, 1..20_usize).prop_map(|(nic, count)| Happening::OtherNodeClaims(nic, count)),
+        1 => option::of(0..2_usize).prop_map(Happening::NetworkIsPinned),
         1 => Just(Happening::OtherNodeLeaves),
         1 => Just(Happening::AgentDies),
         1 => Just(Happening::AgentDiesOnRetiring),
@@ -57,14 +60,17 @@ fn happening() -> impl Strategy<Value = Happening> {
 }
 
 fn befall(node: &mut Node, happening: Happening) {
+    let last = node.azure.nics().len() - 1;
     match happening {
         Happening::PodsCome(count) => node.waiting += count,
         Happening::PodsGo(count) => node.delete_pods(count),
         Happening::TimePasses(seconds) => node.run(seconds),
         Happening::RivalWipes(nth) => node.azure.wipe(nth, node.now),
-        Happening::OtherNodeClaims(count) => {
-            node.azure.elsewhere.extend(node.azure.free().take(count).collect::<Vec<_>>())
-        }
+        Happening::NetworkIsPinned(nic) => node.pin(nic.map(|nic| nic.min(last))),
+        Happening::OtherNodeClaims(nic, count) => node
+            .azure
+            .elsewhere
+            .extend(node.azure.free(nic.min(last)).take(count).collect::<Vec<_>>()),
         Happening::OtherNodeLeaves => node.azure.elsewhere.clear(),
         Happening::AgentDies => node.planner = None,
         Happening::AgentDiesOnRetiring => node.dies_on_retiring = true,
@@ -83,8 +89,13 @@ proptest! {
     fn no_address_is_shared_leaked_or_wrongly_removed_under_lag_rivals_and_restarts(
         happenings in collection::vec(happening(), 1..40),
         (theirs, latency, lag) in (0..6_usize, 1..90_u64, 0..150_u64),
+        second_subnet in option::weighted(0.7, 0..2_u8),
     ) {
-        let mut node = Node::new(Azure::new(60, theirs));
+        let mut node = Node::new(match second_subnet {
+            None => Azure::new(60, theirs),
+            Some(0) => Azure::new(60, theirs).with_nic(subnet(0), 60),
+            Some(other) => Azure::new(25, theirs).with_nic(subnet(other), 35),
+        });
         (node.azure.latency, node.azure.lag) = (Duration::from_secs(latency), Duration::from_secs(lag));
         happenings.into_iter().for_each(|happening| befall(&mut node, happening));
 
@@ -94,16 +105,21 @@ proptest! {
         }
         node.run(1200);
         for address in &node.pods {
-            prop_assert_eq!(node.report.forfeit.contains(address), !node.azure.has(*address), "{}", address);
+            let is_home = node.azure.holder(*address) == Some(node.reach.homes[address]);
+            prop_assert_eq!(node.report.forfeit.contains(address), !is_home, "{}", address);
             prop_assert!(node.azure.has(*address) || node.azure.elsewhere.contains(address), "{} was not claimed back", address);
         }
-        prop_assert!(node.waiting == 0 || node.azure.free().count() == 0, "pods wait beside free addresses");
+        let free = node.open_nics().into_iter().flat_map(|nic| node.azure.free(nic)).count();
+        prop_assert!(node.waiting == 0 || free == 0, "pods wait beside free addresses");
 
         node.waiting = 0;
         node.delete_pods(node.pods.len());
         node.run(1500);
         prop_assert!(node.ours() <= 2 * POLICY.warm, "{} addresses stay", node.ours());
-        prop_assert_eq!(node.azure.nic().len() - node.ours(), theirs + 1);
+        let within_reach: usize = node.open_nics().into_iter().map(|nic| node.azure.ours(nic)).sum();
+        prop_assert_eq!(within_reach, node.ours(), "addresses stay where no pod can have them");
+        let nics = node.azure.nics();
+        prop_assert_eq!(nics.concat().len() - node.ours(), theirs + nics.len());
     }
 }
 

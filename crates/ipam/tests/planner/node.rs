@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
 use azcni_ipam::{
     Moment, Pool, Record, Scope, Usage,
-    planner::{Planner, Policy, Report, Situation, Step},
+    planner::{Pin, Planner, Policy, Reach, Report, Situation, Step},
 };
 
-use crate::azure::Azure;
+use crate::azure::{Azure, MACS};
 
 pub const POLICY: Policy = Policy {
     mode: None,
@@ -23,6 +23,8 @@ pub struct Node {
     pub pool: Pool,
     pub pods: BTreeSet<Ipv4Addr>,
     pub waiting: usize,
+    pub ceiling: usize,
+    pub reach: Reach,
     pub planner: Option<Planner>,
     pub report: Report,
     /// The agent dies at its next release, right after it has recorded the intent.
@@ -42,6 +44,8 @@ impl Node {
             pool,
             pods,
             waiting: 0,
+            ceiling: 250,
+            reach: Reach::default(),
             planner,
             report,
             dies_on_retiring: false,
@@ -58,12 +62,30 @@ impl Node {
 
     pub fn delete_pods(&mut self, count: usize) {
         for address in (0..count).filter_map(|_| self.pods.pop_first()) {
+            self.reach.homes.remove(&address);
             self.pool.note_freed(address, self.now);
         }
     }
 
     pub fn ours(&self) -> usize {
-        self.azure.nic().iter().filter(|entry| entry.ours).count()
+        (0..self.azure.nics().len()).map(|nic| self.azure.ours(nic)).sum()
+    }
+
+    pub fn pin(&mut self, nic: Option<usize>) {
+        self.reach.pins = vec![Pin { nic: nic.map(|nic| MACS[nic]), subnet: None }];
+    }
+
+    /// The NICs that new pods may be put on.
+    pub fn open_nics(&self) -> Vec<usize> {
+        let Reach { pins, unusable, .. } = &self.reach;
+        let is_open = |&nic: &usize| {
+            let admits = |pin: &Pin| {
+                pin.nic.is_none_or(|mac| mac == MACS[nic])
+                    && pin.subnet.is_none_or(|prefix| prefix == self.azure.subnets[nic].0)
+            };
+            !unusable.contains(&MACS[nic]) && (pins.is_empty() || pins.iter().any(admits))
+        };
+        (0..self.azure.nics().len()).filter(is_open).collect()
     }
 
     pub fn run(&mut self, seconds: u64) {
@@ -104,7 +126,11 @@ impl Node {
             self.record.censor(&mut nics, unix_time(self.now));
             self.pool.absorb(Pool::WIRESERVER, nics, self.now);
         }
-        let free = self.pool.candidates(Scope::default(), &self.usage()).unwrap_or_default();
+        let on = |nic: usize| {
+            let scope = Scope { nic: Some(MACS[nic]), ..Scope::default() };
+            self.pool.candidates(scope, &self.usage()).unwrap_or_default()
+        };
+        let free: Vec<_> = self.open_nics().into_iter().flat_map(on).collect();
         for candidate in free.into_iter().take(self.waiting) {
             assert!(
                 !self.azure.released.contains(&candidate.address),
@@ -112,6 +138,7 @@ impl Node {
                 candidate.address
             );
             assert!(self.pods.insert(candidate.address));
+            self.reach.homes.insert(candidate.address, candidate.nic);
             self.waiting -= 1;
         }
     }
@@ -129,7 +156,8 @@ impl Node {
             usage: &usage,
             leases,
             waiting,
-            ceiling: Some(250),
+            reach: &self.reach,
+            ceiling: Some(self.ceiling),
             may_release: true,
         };
         let step = planner.next(&situation);
@@ -140,7 +168,7 @@ impl Node {
                 self.etag = self.azure.etag();
                 planner.saw_arm(Ok(self.azure.read()), now);
             }
-            Step::Write(write) => match self.azure.put(write.change, self.etag, now) {
+            Step::Write(write) => match self.azure.put(write, self.etag, now) {
                 Ok(()) => self.awaits_write = true,
                 Err(fault) => planner.wrote(Err(fault), now),
             },
