@@ -107,6 +107,35 @@ fn a_pod_whose_address_another_node_took_is_cut_off_until_it_is_free_again() {
 }
 
 #[test]
+fn a_bridged_pod_whose_address_is_taken_is_cut_off_until_it_returns() {
+    in_quick_lab(|lab| {
+        each([("bridge", "10.0.8.0/24"), ("tunnel", "10.0.9.0/24")], |(mode, subnet)| {
+            let spec = || Spec { subnet: subnet.parse().unwrap(), ..Spec::default() };
+            let (node, thief) = (lab.node_with(spec()), lab.node_with(spec()));
+            stock(&node, 4);
+            let (victim, neighbour) = (node.pod("victim"), node.pod("neighbour"));
+            let [taken, spared] =
+                [&victim, &neighbour].map(|pod| add_patiently_with(pod, &json!({"mode": mode})));
+            assert!(hears_its_node(&victim, taken) && neighbour.pings(taken));
+            node.rival().wipe(taken);
+            thief.rival().take(taken);
+
+            let agent = start(&node, "--warm 2");
+            is_cut_off(&agent, &victim, taken);
+            assert!(!neighbour.pings(taken), "a pod on the same bridge still reaches it");
+            assert!(hears_its_node(&neighbour, spared) && thief.pings(spared));
+
+            // A running agent would ask for it again only after minutes.
+            agent.kill();
+            thief.rival().wipe(taken);
+            let _agent = start(&node, "--warm 2");
+            until("the pod was reachable again", || hears_its_node(&victim, taken));
+            until("its peers reached it", || thief.pings(taken) && neighbour.pings(taken));
+        });
+    });
+}
+
+#[test]
 fn a_model_upgrade_cuts_off_the_pods_of_a_uniform_instance_and_new_pods_start() {
     in_quick_lab(|lab| {
         let (node, thief) = (boot(lab, Kind::Uniform), lab.node(0));

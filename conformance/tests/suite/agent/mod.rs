@@ -3,11 +3,13 @@
 mod bad_answers;
 mod bad_settings;
 mod claiming;
+mod exposure;
 mod identity;
 mod kills;
 mod losses;
 mod monitoring;
 mod neighbours;
+mod nics;
 mod refusals;
 mod releasing;
 mod secrets;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use azcni_conformance::azure::{Kind, Op, Spec};
 use azcni_conformance::{Agent, Lab, Node, Pod, sealed, within};
+use serde_json::{Value, json};
 
 const KINDS: [Kind; 3] = [Kind::Standalone, Kind::Flexible, Kind::Uniform];
 /// Seconds. It covers a few rounds of back-off on a busy machine.
@@ -120,7 +123,7 @@ fn writes_no_more(node: &Node) {
 /// Waits for the obstacle, and returns its message.
 #[track_caller]
 fn meets(node: &Node, reason: &str) -> String {
-    let mut obstacle = serde_json::Value::Null;
+    let mut obstacle = Value::Null;
     until(&format!("the obstacle was {reason}"), || {
         obstacle = node.ledger()["agent"]["obstacle"].clone();
         obstacle["reason"] == reason
@@ -136,7 +139,12 @@ fn recovers(node: &Node) {
 /// The pod's address, or none if the pool is empty. Any other failure fails the test.
 #[track_caller]
 fn try_add(pod: &Pod) -> Option<Ipv4Addr> {
-    let reply = pod.call("ADD").run();
+    try_add_with(pod, &json!({}))
+}
+
+#[track_caller]
+fn try_add_with(pod: &Pod, keys: &Value) -> Option<Ipv4Addr> {
+    let reply = pod.call("ADD").with(keys.clone()).run();
     if reply.status.success() {
         return Some(reply.address());
     }
@@ -147,9 +155,14 @@ fn try_add(pod: &Pod) -> Option<Ipv4Addr> {
 /// Repeats ADD as a kubelet does.
 #[track_caller]
 fn add_patiently(pod: &Pod) -> Ipv4Addr {
+    add_patiently_with(pod, &json!({}))
+}
+
+#[track_caller]
+fn add_patiently_with(pod: &Pod, keys: &Value) -> Ipv4Addr {
     let mut address = None;
     until(&format!("{} had an address", pod.name), || {
-        address = try_add(pod);
+        address = try_add_with(pod, keys);
         if address.is_none() {
             thread::sleep(Duration::from_millis(150));
         }
