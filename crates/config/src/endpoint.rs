@@ -1,4 +1,7 @@
-use std::fmt;
+use std::{
+    fmt,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use http::Uri;
 
@@ -40,6 +43,25 @@ impl Endpoint {
                 "give a plain HTTP base URL, such as http://127.0.0.1:8080",
             )),
         }
+    }
+
+    /// As [`Self::first`], as the address and port that the metadata guard keeps pods from.
+    pub(crate) fn guarded(settings: [(&str, &str); 2], default: &str) -> Result<SocketAddr, Error> {
+        let Self(url) = Self::first(settings, default)?;
+        let socket = url.parse::<Uri>().ok().and_then(|uri| {
+            let host = uri.host()?.trim_matches(['[', ']']);
+            let address =
+                if host == "localhost" { Ipv4Addr::LOCALHOST.into() } else { host.parse().ok()? };
+            Some(SocketAddr::new(address, uri.port_u16().unwrap_or(80)))
+        });
+        let key = settings.into_iter().find(|(_, text)| !text.is_empty()).unwrap_or_default().0;
+        socket.ok_or_else(|| {
+            Error::invalid(
+                key,
+                url,
+                "the metadata guard needs an IP address, so give one in place of the name",
+            )
+        })
     }
 
     /// The first of the named settings that is set, or else `default`.

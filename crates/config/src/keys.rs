@@ -20,6 +20,7 @@ pub struct Keys {
     pub non_masquerade_cidrs: Vec<String>,
     pub block_metadata: bool,
     pub metadata_namespaces: Vec<String>,
+    pub wireserver_url: String,
     pub imds_url: String,
     pub log_level: String,
 

@@ -1,6 +1,11 @@
 //! The keys once they are checked.
 
-use std::{net::Ipv4Addr, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    str::FromStr,
+    time::Duration,
+};
 
 use azcni_cni::{Dns, is_identifier, is_interface_name, json};
 use ipnetwork::{IpNetwork, Ipv4Network};
@@ -37,8 +42,16 @@ pub struct Network {
     pub master: Option<String>,
     /// Unset to follow the NIC.
     pub mtu: Option<u32>,
+    pub bridge: Option<String>,
+    pub via_host: Vec<IpNetwork>,
+    pub no_hairpin: bool,
     pub ip_masq: bool,
+    /// Empty for the default.
+    pub non_masquerade: Vec<IpNetwork>,
     pub block_metadata: bool,
+    pub metadata_namespaces: Vec<String>,
+    pub wireserver: SocketAddr,
+    pub imds: SocketAddr,
     pub dns: Dns,
     pub ipam: Ipam,
 }
@@ -68,6 +81,10 @@ pub enum PoolSource {
 }
 
 impl Mode {
+    pub fn is_bridged(self) -> bool {
+        self != Self::Transparent
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Transparent => "transparent",
@@ -119,7 +136,7 @@ impl Network {
         let mode = set(&keys.mode).map_or(Ok(default_mode), str::parse)?;
         let delegate = delegate_name(document)?;
         keys.refuse_unsupported()?;
-        check_link_keys(&keys, endpoints)?;
+        keys.log_level.parse::<LogLevel>()?;
         let (master, dns, ipam) = match delegate {
             Some(name) => {
                 // The `ipam` block is the delegate's own.
@@ -137,59 +154,45 @@ impl Network {
                 (pool.master.clone(), pool.dns.clone(), Ipam::Pool(pool))
             }
         };
-        let (ip_masq, block_metadata) = (keys.ip_masq, keys.block_metadata);
+
         Ok(Self {
             mode,
             master,
-            mtu: (keys.mtu != 0).then_some(keys.mtu),
-            ip_masq,
-            block_metadata,
+            mtu: mtu(keys.mtu)?,
+            bridge: link_name("bridge", &keys.bridge)?,
+            via_host: prefixes("ipsToRouteViaHost", &keys.ips_to_route_via_host)?,
+            no_hairpin: keys.disable_hairpin_on_host_interface,
+            ip_masq: keys.ip_masq,
+            non_masquerade: prefixes("nonMasqueradeCIDRs", &keys.non_masquerade_cidrs)?,
+            block_metadata: keys.block_metadata,
+            wireserver: Endpoint::guarded(
+                [
+                    ("wireserverUrl", &keys.wireserver_url),
+                    ("AZCNI_WIRESERVER_URL", &endpoints.wireserver),
+                ],
+                Endpoint::WIRESERVER,
+            )?,
+            imds: Endpoint::guarded(
+                [("imdsUrl", &keys.imds_url), ("AZCNI_IMDS_URL", &endpoints.imds)],
+                Endpoint::IMDS,
+            )?,
+            metadata_namespaces: keys.metadata_namespaces,
             dns,
             ipam,
         })
     }
+}
 
-    /// Refuses settings that are well formed, but that this release cannot carry out.
-    pub fn ensure_built(&self) -> Result<(), Error> {
-        if self.mode != Mode::Transparent {
-            let remedy = "only transparent is built so far, so set \"mode\": \"transparent\"";
-            return Err(Error::unsupported("mode", self.mode.as_str(), remedy));
-        }
-        if self.ip_masq {
-            let remedy = "azcni does not masquerade yet, so use a NAT gateway or ip-masq-agent";
-            return Err(Error::unsupported("ipMasq", true, remedy));
-        }
-        if self.block_metadata {
-            let remedy = "azcni has no metadata guard yet, so set it to false";
-            return Err(Error::unsupported("blockMetadata", true, remedy));
-        }
-        Ok(())
+fn mtu(mtu: u32) -> Result<Option<u32>, Error> {
+    match mtu {
+        0 => Ok(None),
+        68..=65535 => Ok(Some(mtu)),
+        _ => Err(Error::invalid("mtu", mtu, "use 68 to 65535, or leave it out to follow the NIC")),
     }
 }
 
-fn check_link_keys(keys: &Keys, endpoints: &Endpoints) -> Result<(), Error> {
-    if !matches!(keys.mtu, 0 | 68..=65535) {
-        return Err(Error::invalid(
-            "mtu",
-            keys.mtu,
-            "use 68 to 65535, or leave it out to follow the NIC",
-        ));
-    }
-    keys.log_level.parse::<LogLevel>()?;
-    link_name("bridge", &keys.bridge)?;
-    Endpoint::first(
-        [("imdsUrl", &keys.imds_url), ("AZCNI_IMDS_URL", &endpoints.imds)],
-        Endpoint::IMDS,
-    )?;
-    for (key, list) in [
-        ("ipsToRouteViaHost", &keys.ips_to_route_via_host),
-        ("nonMasqueradeCIDRs", &keys.non_masquerade_cidrs),
-    ] {
-        for text in list.iter().filter_map(|text| set(text)) {
-            prefix(key, text)?;
-        }
-    }
-    Ok(())
+fn prefixes(key: &str, list: &[String]) -> Result<Vec<IpNetwork>, Error> {
+    list.iter().filter_map(|text| set(text)).map(|text| prefix(key, text)).collect()
 }
 
 /// The IPAM plugin to run, or `None` for the built-in pool.

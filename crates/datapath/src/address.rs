@@ -1,4 +1,4 @@
-//! IPv4 addresses and neighbours.
+//! Addresses and neighbours.
 
 use std::{io, net::IpAddr};
 
@@ -14,7 +14,7 @@ use netlink_packet_route::{
 };
 use nix::errno::Errno;
 
-use crate::{Error, Namespace, unless};
+use crate::{Error, Namespace, Neighbour, unless};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -88,7 +88,10 @@ impl Namespace {
     /// Without the route to its subnet that the kernel would add.
     pub(crate) fn add_address(&self, address: Address) -> io::Result<()> {
         let mut message = address.message();
-        message.attributes.push(AddressAttribute::Flags(AddressFlags::Noprefixroute));
+        // Duplicate detection would keep an IPv6 address from use for a second.
+        let at_once =
+            if address.network.is_ipv6() { AddressFlags::Nodad } else { AddressFlags::empty() };
+        message.attributes.push(AddressAttribute::Flags(AddressFlags::Noprefixroute | at_once));
         self.route.change(NewAddress(message), NLM_F_CREATE | NLM_F_EXCL)
     }
 
@@ -102,7 +105,10 @@ impl Namespace {
         outcome.map(drop).map_err(Error::during(|| format!("remove address {}", address.network)))
     }
 
-    pub(crate) fn delete_neighbour(&self, link: u32, address: IpAddr) -> io::Result<()> {
+    pub(crate) fn delete_neighbour(
+        &self,
+        Neighbour { link, address, .. }: Neighbour,
+    ) -> io::Result<()> {
         unless(
             self.route.change(DelNeighbour(neighbour(link, address)), 0),
             &[Errno::ENOENT, Errno::ENODEV],
@@ -110,7 +116,10 @@ impl Namespace {
         .map(drop)
     }
 
-    pub(crate) fn add_neighbour(&self, link: u32, address: IpAddr, mac: [u8; 6]) -> io::Result<()> {
+    pub(crate) fn add_neighbour(
+        &self,
+        Neighbour { link, address, mac }: Neighbour,
+    ) -> io::Result<()> {
         let mut message = neighbour(link, address);
         message.header.state = NeighbourState::Permanent;
         message.attributes.push(NeighbourAttribute::LinkLayerAddress(mac.into()));
@@ -119,9 +128,7 @@ impl Namespace {
 
     pub(crate) fn has_neighbour(
         &self,
-        link: u32,
-        address: IpAddr,
-        mac: [u8; 6],
+        Neighbour { link, address, mac }: Neighbour,
     ) -> io::Result<bool> {
         let reply = unless(
             self.route.get(GetNeighbour(neighbour(link, address))),

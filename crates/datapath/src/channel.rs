@@ -78,13 +78,28 @@ impl<T: Message> Channel<T> {
         Err(io::Error::other("the table keeps changing"))
     }
 
+    /// Sends the messages in one system call, and waits for each that has `NLM_F_ACK` among its
+    /// flags. The first error ends the wait, also one about a message that asked for no answer.
+    pub fn batch(&self, messages: Vec<(T, u16)>) -> io::Result<()> {
+        let acks = messages.iter().filter(|(_, flags)| flags & NLM_F_ACK != 0).count();
+        let requests = messages.into_iter().map(|(message, flags)| request(message, flags));
+        let mut replies =
+            self.handle.request_batch(requests, SocketAddr::new(0, 0)).map_err(|_| closed())?;
+        (0..acks).try_for_each(|_| self.runtime.block_on(gather(&mut replies)).map(drop))
+    }
+
     fn exchange(&self, message: T, flags: u16) -> io::Result<Answer<T>> {
-        let mut request =
-            NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
-        request.header.flags = NLM_F_REQUEST | flags;
+        let request = request(message, flags);
         let replies = self.handle.request(request, SocketAddr::new(0, 0)).map_err(|_| closed())?;
         self.runtime.block_on(gather(replies))
     }
+}
+
+fn request<T>(message: T, flags: u16) -> NetlinkMessage<T> {
+    let mut request =
+        NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
+    request.header.flags = NLM_F_REQUEST | flags;
+    request
 }
 
 async fn gather<T>(

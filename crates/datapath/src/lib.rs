@@ -4,21 +4,25 @@
 //! kernel answers each request before `send` returns, so there is nothing to overlap.
 
 mod address;
+mod bridge;
 mod channel;
 mod conntrack;
 mod link;
 mod namespace;
+pub mod nft;
 mod object;
 mod peer;
 mod route;
+mod rule;
 mod sandbox;
 mod sysctl;
 
 pub use address::Address;
 pub use link::{Link, LinkKind, Veth};
 pub use namespace::Namespace;
-pub use object::Object;
+pub use object::{Neighbour, Object, Setting};
 pub use route::{MAIN_TABLE, Route};
+pub use rule::Rule;
 pub use sandbox::Sandbox;
 
 use std::{io, path::PathBuf};
@@ -36,8 +40,8 @@ pub enum Error {
 fn remedy(cause: &io::Error) -> &'static str {
     match cause.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EPERM | Errno::EACCES) => "run as root, with the NET_ADMIN capability",
-        Some(Errno::EOPNOTSUPP) => {
-            "this kernel lacks a feature: use Linux 5.15 or later, with veth and policy routing"
+        Some(Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT) => {
+            "this kernel lacks a feature: use Linux 5.15 or later, with veth, policy routing and nftables (fib, reject, NAT, and for a bridge its bridge family)"
         }
         Some(Errno::EROFS) => "mount /proc/sys/net writable",
         Some(Errno::EEXIST) => "remove the one that is in the way, or whatever keeps making it",

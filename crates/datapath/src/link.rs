@@ -2,10 +2,11 @@ use std::{io, os::fd::AsRawFd, thread, time::Duration};
 
 use netlink_packet_core::{DefaultNla, Emitable, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::{
+    AddressFamily,
     RouteNetlinkMessage::{DelLink, GetLink, NewLink, NewLinkProp, SetLink},
     link::{
-        InfoData, InfoKind, InfoVeth, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo,
-        LinkMessage, Prop, State,
+        InfoBridge, InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoVeth, LinkAttribute,
+        LinkExtentMask, LinkFlags, LinkInfo, LinkMessage, Prop, State,
     },
 };
 use nix::errno::Errno;
@@ -31,6 +32,10 @@ pub struct Link {
     /// Up, with a carrier that the kernel has taken note of.
     pub running: bool,
     pub master: Option<u32>,
+    /// Of a bridge's port.
+    pub hairpin: bool,
+    /// Of a bridge: whether it shows its frames to the `inet` hooks.
+    pub filtering: bool,
     pub group: u32,
     pub alias: String,
     pub altnames: Vec<String>,
@@ -76,14 +81,7 @@ impl Link {
                 LinkAttribute::IfAlias(alias) => link.alias = alias,
                 LinkAttribute::Link(index) => link.peer = Some(index),
                 LinkAttribute::LinkNetNsId(nsid) => link.peer_nsid = Some(nsid),
-                LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Veth)) => {
-                    link.kind = LinkKind::Veth
-                }
-                LinkAttribute::LinkInfo(info)
-                    if info.contains(&LinkInfo::Kind(InfoKind::Bridge)) =>
-                {
-                    link.kind = LinkKind::Bridge
-                }
+                LinkAttribute::LinkInfo(info) => info.iter().for_each(|info| link.take_in(info)),
                 LinkAttribute::PropList(properties) => link.altnames.extend(
                     properties.into_iter().filter_map(|property| match property {
                         Prop::AltIfName(name) => Some(name),
@@ -96,13 +94,30 @@ impl Link {
         link
     }
 
+    fn take_in(&mut self, info: &LinkInfo) {
+        match info {
+            LinkInfo::Kind(InfoKind::Veth) => self.kind = LinkKind::Veth,
+            LinkInfo::Kind(InfoKind::Bridge) => self.kind = LinkKind::Bridge,
+            LinkInfo::Data(InfoData::Bridge(options)) => {
+                self.filtering = options.contains(&InfoBridge::NfCallIpTables(true))
+            }
+            LinkInfo::PortData(InfoPortData::BridgePort(options)) => {
+                self.hairpin = options.contains(&InfoBridgePort::HairpinMode(true))
+            }
+            _ => {}
+        }
+    }
+
     /// The kernel destroys a namespace's links some time after its last user has gone.
     pub fn peer_is_going(&self) -> bool {
         self.peer_nsid.is_some_and(|nsid| nsid < 0)
     }
 }
 
-fn message(index: u32, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
+pub(crate) fn message(
+    index: u32,
+    attributes: impl IntoIterator<Item = LinkAttribute>,
+) -> LinkMessage {
     let mut message = LinkMessage::default();
     message.header.index = index;
     message.attributes.extend(attributes);
@@ -226,7 +241,11 @@ impl Namespace {
 
     /// Before Linux 6.2 a link must be down to be renamed, and going down drops its routes.
     fn rename_while_down(&self, index: u32, name: &str) -> io::Result<()> {
-        let routes = self.save_routes(index)?;
+        let routes = [
+            self.save_routes(AddressFamily::Inet, index)?,
+            self.save_routes(AddressFamily::Inet6, index)?,
+        ]
+        .concat();
         self.set_state(index, false)?;
         let renamed = self.set_name(index, name);
         self.set_state(index, true)?;

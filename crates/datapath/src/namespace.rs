@@ -1,4 +1,4 @@
-use std::{io, rc::Rc};
+use std::{cell::OnceCell, io, rc::Rc};
 
 use netlink_packet_netfilter::NetfilterMessage;
 use netlink_packet_route::RouteNetlinkMessage;
@@ -10,6 +10,7 @@ use crate::{Error, channel::Channel};
 /// A connection to one network namespace.
 pub struct Namespace {
     pub(crate) route: Channel<RouteNetlinkMessage>,
+    netfilter: OnceCell<Channel<NetfilterMessage>>,
 }
 
 impl Namespace {
@@ -17,11 +18,20 @@ impl Namespace {
     pub fn current() -> Result<Self, Error> {
         let runtime = runtime::Builder::new_current_thread().enable_io().build();
         let route = runtime.and_then(|runtime| Channel::open(Rc::new(runtime), NETLINK_ROUTE));
-        Ok(Self { route: route.map_err(Error::during(|| "open a netlink socket".into()))? })
+        route.map(Self::over).map_err(Error::during(|| "open a netlink socket".into()))
     }
 
-    /// Opened on demand, and so always in the calling thread's namespace.
-    pub(crate) fn netfilter(&self) -> io::Result<Channel<NetfilterMessage>> {
-        Channel::open(self.route.runtime.clone(), NETLINK_NETFILTER)
+    pub(crate) fn over(route: Channel<RouteNetlinkMessage>) -> Self {
+        Self { route, netfilter: OnceCell::new() }
+    }
+
+    /// Opened on demand, and so always in the calling thread's namespace. It is kept, because
+    /// closing it after a change waits for the kernel to retire the old state.
+    pub(crate) fn netfilter(&self) -> io::Result<&Channel<NetfilterMessage>> {
+        if let Some(channel) = self.netfilter.get() {
+            return Ok(channel);
+        }
+        let channel = Channel::open(self.route.runtime.clone(), NETLINK_NETFILTER)?;
+        Ok(self.netfilter.get_or_init(|| channel))
     }
 }

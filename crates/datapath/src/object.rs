@@ -4,43 +4,60 @@ use std::{fmt, io, net::IpAddr};
 
 use netlink_packet_route::link::LinkAttribute;
 
-use crate::{Address, Error, Link, MAIN_TABLE, Namespace, Route, address::family, sysctl};
+use crate::{
+    Address, Error, Link, MAIN_TABLE, Namespace, Route, Rule, address::family, nft::Element, sysctl,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
-    Up {
-        link: u32,
-    },
-    Mac {
-        link: u32,
-        mac: [u8; 6],
-    },
-    Alias {
-        link: u32,
-        text: String,
-    },
-    Altname {
-        link: u32,
-        name: String,
-    },
+    Link(u32, Setting),
     Address(Address),
     Route(Route),
-    /// A permanent entry.
-    Neighbour {
-        link: u32,
-        address: IpAddr,
-        mac: [u8; 6],
-    },
-    /// Looks up `table` for packets from `source`. Its priority is the table's number.
-    SourceRule {
-        source: IpAddr,
-        table: u32,
-    },
-    /// A path below `/proc/sys/net`. Only for the process's own namespace.
-    Sysctl {
-        key: String,
-        value: &'static str,
-    },
+    Neighbour(Neighbour),
+    Rule(Rule),
+    /// Only for the process's own namespace.
+    Element(Element),
+    /// A path below `/proc/sys/net`, and its value. Only for the process's own namespace.
+    Sysctl(String, &'static str),
+}
+
+/// Something that is true of a link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Up(bool),
+    Mac([u8; 6]),
+    Mtu(u32),
+    Group(u32),
+    Alias(String),
+    Altname(String),
+    PortOf(u32),
+    Hairpin(bool),
+    /// A bridge's frames pass the `inet` hooks, whatever `bridge-nf-call-iptables` says.
+    Filtering,
+}
+
+/// A permanent entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Neighbour {
+    pub link: u32,
+    pub address: IpAddr,
+    pub mac: [u8; 6],
+}
+
+impl Setting {
+    pub fn holds_for(&self, link: &Link) -> bool {
+        match self {
+            Self::Up(up) => link.up == *up,
+            Self::Mac(mac) => link.mac == Some(*mac),
+            Self::Mtu(mtu) => link.mtu == *mtu,
+            Self::Group(group) => link.group == *group,
+            Self::Alias(text) => link.alias == *text,
+            Self::Altname(name) => link.altnames.contains(name),
+            Self::PortOf(bridge) => link.master == Some(*bridge),
+            Self::Hairpin(on) => link.hairpin == *on,
+            Self::Filtering => link.filtering,
+        }
+    }
 }
 
 impl Namespace {
@@ -52,66 +69,78 @@ impl Namespace {
         }
     }
 
+    /// Makes those of `objects` that are missing. It looks first, since setting a link's MAC again,
+    /// for one, has effects of its own.
+    pub fn complete(&self, objects: &[Object]) -> Result<(), Error> {
+        objects
+            .iter()
+            .try_for_each(|object| if self.has(object)? { Ok(()) } else { self.ensure(object) })
+    }
+
     fn add(&self, object: &Object) -> io::Result<()> {
-        match *object {
-            Object::Up { link } => self.set_state(link, true),
-            Object::Mac { link, mac } => {
-                self.set_attribute(link, LinkAttribute::Address(mac.into()))
-            }
-            Object::Alias { link, ref text } => self.set_alias(link, text),
-            Object::Altname { link, ref name } => self.add_altname(link, name),
-            Object::Address(address) => self.add_address(address),
-            Object::Route(ref route) => self.add_route(route),
-            Object::Neighbour { link, address, mac } => self.add_neighbour(link, address, mac),
-            Object::SourceRule { source, table } => self.add_source_rule(source, table),
-            Object::Sysctl { ref key, value } => sysctl::set(key, value),
+        match object {
+            Object::Link(link, setting) => self.apply(*link, setting),
+            Object::Address(address) => self.add_address(*address),
+            Object::Route(route) => self.add_route(route),
+            Object::Neighbour(neighbour) => self.add_neighbour(*neighbour),
+            Object::Rule(rule) => self.add_rule(rule),
+            Object::Element(element) => self.add_element(element),
+            Object::Sysctl(key, value) => sysctl::set(key, value),
+        }
+    }
+
+    fn apply(&self, link: u32, setting: &Setting) -> io::Result<()> {
+        match *setting {
+            Setting::Up(up) => self.set_state(link, up),
+            Setting::Mac(mac) => self.set_attribute(link, LinkAttribute::Address(mac.into())),
+            Setting::Mtu(mtu) => self.set_attribute(link, LinkAttribute::Mtu(mtu)),
+            Setting::Group(group) => self.set_attribute(link, LinkAttribute::Group(group)),
+            Setting::Alias(ref text) => self.set_alias(link, text),
+            Setting::Altname(ref name) => self.add_altname(link, name),
+            Setting::PortOf(bridge) => self.set_attribute(link, LinkAttribute::Controller(bridge)),
+            Setting::Hairpin(on) => self.set_hairpin(link, on),
+            Setting::Filtering => self.set_filtering(link),
         }
     }
 
     pub fn has(&self, object: &Object) -> Result<bool, Error> {
-        let link_is =
-            |index, holds: &dyn Fn(Link) -> bool| Ok(self.link(index)?.is_some_and(holds));
-        let found = match *object {
-            Object::Up { link } => return link_is(link, &|link| link.up),
-            Object::Mac { link, mac } => return link_is(link, &|link| link.mac == Some(mac)),
-            Object::Alias { link, ref text } => return link_is(link, &|link| link.alias == *text),
-            Object::Altname { link, ref name } => {
-                return link_is(link, &|link| link.altnames.contains(name));
+        let found = match object {
+            Object::Link(link, setting) => {
+                return Ok(self.link(*link)?.is_some_and(|link| setting.holds_for(&link)));
             }
             Object::Address(address) => self
                 .dump_addresses(family(address.network.ip()), None)
-                .map(|all| all.contains(&address)),
-            Object::Route(ref route) => self.has_route(route),
-            Object::Neighbour { link, address, mac } => self.has_neighbour(link, address, mac),
-            Object::SourceRule { source, table } => self.has_source_rule(source, table),
-            Object::Sysctl { ref key, value } => sysctl::holds(key, value),
+                .map(|all| all.contains(address)),
+            Object::Route(route) => self.has_route(route),
+            Object::Neighbour(neighbour) => self.has_neighbour(*neighbour),
+            Object::Rule(rule) => self.has_rule(rule),
+            Object::Element(element) => self.has_element(element),
+            Object::Sysctl(key, value) => sysctl::holds(key, value),
         };
         found.map_err(Error::during(|| format!("look for {object}")))
     }
 
-    /// Removes a neighbour entry that [`Self::has`] has found.
-    pub fn remove_neighbour(&self, link: u32, address: IpAddr) -> Result<(), Error> {
-        self.delete_neighbour(link, address)
-            .map_err(Error::during(|| format!("remove neighbour {address}")))
-    }
-
-    /// Removes `object` if it is of a kind that outlives its link.
+    /// Removes `object` if it is there, and of a kind that can outlive a pod's link.
     pub fn clear(&self, object: &Object) -> Result<(), Error> {
-        let Object::SourceRule { source, table } = *object else {
-            return Ok(());
+        let cleared = match object {
+            Object::Route(route) => self.delete_route(route),
+            Object::Neighbour(neighbour) => self.delete_neighbour(*neighbour),
+            Object::Rule(rule) => self.delete_rule(rule),
+            Object::Element(element) => self.delete_element(element),
+            Object::Link(..) | Object::Address(_) | Object::Sysctl(..) => Ok(()),
         };
-        self.delete_source_rule(source, table).map_err(Error::during(|| format!("remove {object}")))
+        cleared.map_err(Error::during(|| format!("remove {object}")))
     }
+}
+
+fn hex(mac: &[u8; 6]) -> String {
+    mac.map(|octet| format!("{octet:02x}")).join(":")
 }
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex = |mac: &[u8; 6]| mac.map(|octet| format!("{octet:02x}")).join(":");
         match self {
-            Self::Up { .. } => write!(f, "link state up"),
-            Self::Mac { mac, .. } => write!(f, "MAC {}", hex(mac)),
-            Self::Alias { .. } => write!(f, "the link's alias"),
-            Self::Altname { name, .. } => write!(f, "altname {name}"),
+            Self::Link(link, setting) => write!(f, "{setting} on link {link}"),
             Self::Address(address) => write!(f, "address {}", address.network),
             Self::Route(route) => {
                 write!(f, "route {}", route.destination)?;
@@ -122,11 +151,30 @@ impl fmt::Display for Object {
                     .filter(|&&table| table != MAIN_TABLE)
                     .try_for_each(|table| write!(f, " in table {table}"))
             }
-            Self::Neighbour { address, mac, .. } => {
+            Self::Neighbour(Neighbour { address, mac, .. }) => {
                 write!(f, "neighbour {address} at {}", hex(mac))
             }
-            Self::SourceRule { source, table } => write!(f, "rule from {source} lookup {table}"),
-            Self::Sysctl { key, value } => write!(f, "sysctl net/{key}={value}"),
+            Self::Rule(rule) => write!(f, "{rule}"),
+            Self::Element(Element { family, set, address, .. }) => {
+                write!(f, "element {address} in {set} of {family}")
+            }
+            Self::Sysctl(key, value) => write!(f, "sysctl net/{key}={value}"),
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Up(up) => write!(f, "state {}", if *up { "up" } else { "down" }),
+            Self::Mac(mac) => write!(f, "MAC {}", hex(mac)),
+            Self::Mtu(mtu) => write!(f, "MTU {mtu}"),
+            Self::Group(group) => write!(f, "group {group}"),
+            Self::Alias(_) => write!(f, "the alias"),
+            Self::Altname(name) => write!(f, "altname {name}"),
+            Self::PortOf(bridge) => write!(f, "the bridge (link {bridge}) as master"),
+            Self::Hairpin(on) => write!(f, "hairpin {}", if *on { "on" } else { "off" }),
+            Self::Filtering => write!(f, "the bridge's nf_call_iptables"),
         }
     }
 }

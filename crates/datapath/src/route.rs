@@ -1,5 +1,3 @@
-//! Routes, and the rules that choose their table.
-
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -9,12 +7,11 @@ use ipnetwork::IpNetwork;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::{
     AddressFamily,
-    RouteNetlinkMessage::{DelRule, GetRoute, GetRule, NewRoute, NewRule},
+    RouteNetlinkMessage::{DelRoute, GetRoute, NewRoute},
     route::{
         RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope,
         RouteType,
     },
-    rule::{RuleAction, RuleAttribute, RuleMessage},
 };
 use nix::errno::Errno;
 
@@ -36,6 +33,25 @@ pub struct Route {
 impl Route {
     pub fn on_link(destination: IpNetwork, link: u32) -> Self {
         Self { destination, gateway: None, link, metric: 0, table: Some(MAIN_TABLE) }
+    }
+
+    fn message(&self) -> RouteMessage {
+        let mut message = RouteMessage::default();
+        let header = &mut message.header;
+        (header.address_family, header.destination_prefix_length) =
+            (family(self.destination.ip()), self.destination.prefix());
+        (header.kind, header.protocol) = (RouteType::Unicast, RouteProtocol::Static);
+        header.scope = if self.gateway.is_some() { RouteScope::Universe } else { RouteScope::Link };
+        message.attributes = vec![
+            RouteAttribute::Destination(self.destination.ip().into()),
+            RouteAttribute::Oif(self.link),
+            RouteAttribute::Priority(self.metric),
+            RouteAttribute::Table(self.table.unwrap_or(MAIN_TABLE)),
+        ];
+        message
+            .attributes
+            .extend(self.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
+        message
     }
 
     fn decode(message: &RouteMessage) -> Option<Self> {
@@ -68,24 +84,19 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-fn source_rule(source: IpAddr, table: u32) -> RuleMessage {
-    let mut message = RuleMessage::default();
-    (message.header.family, message.header.action) = (family(source), RuleAction::ToTable);
-    message.header.src_len = IpNetwork::from(source).prefix();
-    message.attributes = vec![
-        RuleAttribute::Source(source),
-        RuleAttribute::Table(table),
-        RuleAttribute::Priority(table),
-    ];
-    message
-}
-
 impl Namespace {
     /// The unicast routes of every table.
     pub fn ipv4_routes(&self) -> Result<Vec<Route>, Error> {
         let routes = self
             .dump_routes(AddressFamily::Inet, None)
             .map_err(Error::during(|| "list routes".into()))?;
+        Ok(routes.iter().filter_map(Route::decode).collect())
+    }
+
+    pub fn ipv6_routes(&self) -> Result<Vec<Route>, Error> {
+        let routes = self
+            .dump_routes(AddressFamily::Inet6, None)
+            .map_err(Error::during(|| "list IPv6 routes".into()))?;
         Ok(routes.iter().filter_map(Route::decode).collect())
     }
 
@@ -106,23 +117,12 @@ impl Namespace {
     }
 
     pub(crate) fn add_route(&self, route: &Route) -> io::Result<()> {
-        let mut message = RouteMessage::default();
-        let header = &mut message.header;
-        (header.address_family, header.destination_prefix_length) =
-            (family(route.destination.ip()), route.destination.prefix());
-        (header.kind, header.protocol) = (RouteType::Unicast, RouteProtocol::Static);
-        header.scope =
-            if route.gateway.is_some() { RouteScope::Universe } else { RouteScope::Link };
-        message.attributes = vec![
-            RouteAttribute::Destination(route.destination.ip().into()),
-            RouteAttribute::Oif(route.link),
-            RouteAttribute::Priority(route.metric),
-            RouteAttribute::Table(route.table.unwrap_or(MAIN_TABLE)),
-        ];
-        message
-            .attributes
-            .extend(route.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())));
-        self.route.change(NewRoute(message), NLM_F_CREATE | NLM_F_EXCL)
+        self.route.change(NewRoute(route.message()), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    pub(crate) fn delete_route(&self, route: &Route) -> io::Result<()> {
+        unless(self.route.change(DelRoute(route.message()), 0), &[Errno::ESRCH, Errno::ENODEV])
+            .map(drop)
     }
 
     pub(crate) fn has_route(&self, wanted: &Route) -> io::Result<bool> {
@@ -134,10 +134,23 @@ impl Namespace {
     }
 
     /// The routes through a link that the kernel would not bring back itself, gateways' routes first.
-    pub(crate) fn save_routes(&self, link: u32) -> io::Result<Vec<RouteMessage>> {
-        let mut routes = self.dump_routes(AddressFamily::Inet, Some(link))?;
-        routes.retain(|route| route.header.protocol != RouteProtocol::Kernel);
-        routes.sort_by_key(|route| route.header.scope == RouteScope::Universe);
+    pub(crate) fn save_routes(
+        &self,
+        family: AddressFamily,
+        link: u32,
+    ) -> io::Result<Vec<RouteMessage>> {
+        let mut routes = self.dump_routes(family, Some(link))?;
+        routes.retain(|route| {
+            route.header.protocol != RouteProtocol::Kernel && route.header.address_family == family
+        });
+        routes.iter_mut().for_each(|route| {
+            route.attributes.retain(|attribute| !matches!(attribute, RouteAttribute::CacheInfo(_)))
+        });
+        routes.sort_by_key(|route| {
+            route.attributes.iter().any(|attribute| {
+                matches!(attribute, RouteAttribute::Gateway(_) | RouteAttribute::MultiPath(_))
+            })
+        });
         Ok(routes)
     }
 
@@ -148,22 +161,5 @@ impl Namespace {
             unless(self.route.change(NewRoute(route), NLM_F_CREATE | NLM_F_EXCL), &[Errno::EEXIST])
                 .map(drop)
         })
-    }
-
-    pub(crate) fn add_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
-        self.route.change(NewRule(source_rule(source, table)), NLM_F_CREATE | NLM_F_EXCL)
-    }
-
-    pub(crate) fn delete_source_rule(&self, source: IpAddr, table: u32) -> io::Result<()> {
-        unless(self.route.change(DelRule(source_rule(source, table)), 0), &[Errno::ENOENT])
-            .map(drop)
-    }
-
-    pub(crate) fn has_source_rule(&self, source: IpAddr, table: u32) -> io::Result<bool> {
-        let mut query = RuleMessage::default();
-        query.header.family = family(source);
-        let wanted = source_rule(source, table).attributes;
-        let matches = |reply: &_| matches!(reply, NewRule(rule) if wanted.iter().all(|attribute| rule.attributes.contains(attribute)));
-        Ok(self.route.dump(GetRule(query))?.iter().any(matches))
     }
 }

@@ -50,7 +50,7 @@ impl Namespace {
         match entered {
             Ok(handle) => Ok(Sandbox {
                 file,
-                namespace: Self { route: Channel { runtime: self.route.runtime.clone(), handle } },
+                namespace: Self::over(Channel { runtime: self.route.runtime.clone(), handle }),
             }),
             Err(error) if is(&error, Errno::EINVAL) => {
                 Err(refuse("is not a network namespace".into()))

@@ -12,6 +12,8 @@ pub struct Scope {
     pub nic: Option<Mac>,
     pub subnet: Option<Ipv4Network>,
     pub address: Option<Ipv4Addr>,
+    /// Whether it may go on to further NICs, which takes source routing.
+    pub spills: bool,
 }
 
 /// Who holds addresses now.
@@ -89,7 +91,8 @@ impl Pool {
     pub fn candidates(&self, scope: Scope, usage: &Usage) -> Result<Vec<Candidate>, Refusal> {
         let mut census = Census::default();
         let mut free = Vec::new();
-        for (nic, subnet) in self.subnets_in(scope)? {
+        let subnets = self.subnets_in(scope)?;
+        for &(nic, subnet) in &subnets {
             let wanted =
                 |entry: &&Entry| scope.address.is_none_or(|address| address == entry.address);
             for &Entry { address, freed_at, .. } in subnet.addresses.iter().filter(wanted) {
@@ -106,7 +109,10 @@ impl Pool {
                 }
             }
         }
-        free.sort_unstable_by_key(|(freed_at, candidate)| (*freed_at, candidate.address));
+        let order: Vec<_> = subnets.iter().map(|(nic, _)| nic.mac).collect();
+        free.sort_by_key(|(freed_at, candidate)| {
+            (*freed_at, order.iter().position(|&mac| mac == candidate.nic), candidate.address)
+        });
         match scope.address {
             _ if !free.is_empty() => Ok(free.into_iter().map(|(_, candidate)| candidate).collect()),
             None => Err(Refusal::Exhausted(census)),
@@ -117,17 +123,21 @@ impl Pool {
     }
 
     fn subnets_in(&self, scope: Scope) -> Result<Vec<(&Nic, &Subnet)>, Refusal> {
-        let has_subnet =
-            |nic: &&Nic| nic.subnets.iter().any(|subnet| Some(subnet.prefix) == scope.subnet);
-        let nic = match (scope.nic, scope.subnet) {
-            (Some(mac), _) => Some(self.nic(mac).ok_or(Refusal::NoSuchNic(mac))?),
-            (None, Some(_)) => self.primary_nic().into_iter().chain(&self.nics).find(has_subnet),
-            (None, None) => self.primary_nic(),
+        let primary = self.primary_nic().map(|nic| nic.mac);
+        let mut nics: Vec<_> = match scope.nic {
+            Some(mac) => vec![self.nic(mac).ok_or(Refusal::NoSuchNic(mac))?],
+            None => self.nics.iter().collect(),
         };
-        let subnets =
-            nic.into_iter().flat_map(|nic| nic.subnets.iter().map(move |subnet| (nic, subnet)));
-        let subnets: Vec<_> = subnets
-            .filter(|(_, subnet)| scope.subnet.is_none_or(|prefix| prefix == subnet.prefix))
+        nics.sort_by_key(|nic| Some(nic.mac) != primary);
+        let fits = |subnet: &Subnet| scope.subnet.is_none_or(|prefix| prefix == subnet.prefix);
+        let nics = nics
+            .into_iter()
+            .filter(|nic| nic.subnets.iter().any(fits))
+            .take(if scope.spills { usize::MAX } else { 1 });
+        let subnets: Vec<_> = nics
+            .flat_map(|nic| {
+                nic.subnets.iter().filter(|subnet| fits(subnet)).map(move |subnet| (nic, subnet))
+            })
             .collect();
         match scope.subnet {
             Some(prefix) if subnets.is_empty() => Err(Refusal::NoSuchSubnet(prefix)),

@@ -48,9 +48,18 @@ pub struct Wiring {
     /// Whether another IPAM gave the addresses, which then need not be on a NIC.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub delegated: bool,
+    /// Whether the host link is a port of the NIC's bridge.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bridged: bool,
+    /// The NIC that the pod's traffic leaves by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nic: Option<Mac>,
     /// The pod end's MAC, where the runtime chose it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mac: Option<Mac>,
+    /// The gateway that a delegated IPAM named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<Ipv4Addr>,
     /// Destinations that a delegated IPAM asked for, beside the default route.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<IpNetwork>,

@@ -5,10 +5,10 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use azcni_ipam::{Moment, Pool, Unknown, Usage};
+use azcni_ipam::{Mac, Moment, Pool, Unknown, Usage};
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentStatus, Attachment, AttachmentId, Refusals};
+use crate::{AgentStatus, Attachment, AttachmentId, NetworkSettings, Refusals};
 
 /// A new field does not raise this. A new version is written only one release after it can be read.
 pub(crate) const FORMAT: u64 = 1;
@@ -24,6 +24,9 @@ pub struct Ledger {
     pub foreign: Vec<Foreign>,
     #[serde(default)]
     pub networks: BTreeMap<String, NetworkSettings>,
+    /// The NICs that have carried a pod since boot, and so have been set up, earliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uplinks: Vec<Mac>,
     #[serde(default, skip_serializing_if = "Refusals::is_empty")]
     pub refusals: Refusals,
     /// Stale unless the agent's lock is held.
@@ -39,19 +42,6 @@ pub struct Ledger {
 pub struct Foreign {
     pub address: Ipv4Addr,
     pub nsid: i32,
-    #[serde(flatten)]
-    pub unknown: Unknown,
-}
-
-/// A network's settings as ADD last saw them, for whoever has no conflist to read.
-#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
-#[serde(default)]
-pub struct NetworkSettings {
-    pub mode: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub master: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mtu: Option<u32>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -78,6 +68,7 @@ impl Ledger {
             attachments: Vec::new(),
             foreign: Vec::new(),
             networks: BTreeMap::new(),
+            uplinks: Vec::new(),
             refusals: Refusals::default(),
             agent: None,
             unknown: Unknown::new(),
@@ -103,6 +94,11 @@ impl Ledger {
             by_pods: leased.chain(self.foreign.iter().map(|foreign| foreign.address)).collect(),
             by_host,
         }
+    }
+
+    pub fn set_network(&mut self, name: &str, settings: NetworkSettings) {
+        let known = self.networks.entry(name.into()).or_default();
+        *known = NetworkSettings { unknown: std::mem::take(&mut known.unknown), ..settings };
     }
 
     /// The addresses that pods have from the NICs' subnets, whether or not a NIC still has them.
@@ -139,6 +135,8 @@ impl Ledger {
             self.end(&earlier, now);
         }
         self.refusals.recent.remove(attachment.holder());
+        let nic = attachment.wiring.as_ref().and_then(|wiring| wiring.nic);
+        self.uplinks.extend(nic.filter(|nic| !self.uplinks.contains(nic)));
         self.attachments.push(attachment);
         Ok(())
     }

@@ -9,13 +9,15 @@ mod durable;
 mod ledger;
 mod lock;
 pub mod marks;
+mod network;
 mod store;
 
 pub use agent::{AgentStatus, Refusals};
 pub use attachment::{Attachment, AttachmentId, Wiring};
 pub use durable::Durable;
-pub use ledger::{AddressTaken, Foreign, Ledger, NetworkSettings};
+pub use ledger::{AddressTaken, Foreign, Ledger};
 pub use lock::{Guard, Locks, Subject, WAIT};
+pub use network::NetworkSettings;
 pub use store::{Store, Transaction, Unusable};
 
 use std::{
@@ -62,6 +64,6 @@ fn digest(text: &str) -> [u8; 20] {
     sha1_smol::Sha1::from(text).digest().bytes()
 }
 
-fn hex_digest(text: &str, digits: usize) -> String {
+pub fn hex_digest(text: &str, digits: usize) -> String {
     sha1_smol::Sha1::from(text).digest().to_string().chars().take(digits).collect()
 }

@@ -1,6 +1,6 @@
 //! Kernel file locks: a kill frees them, their files' content means nothing, and no PID is trusted.
 //!
-//! Take them in this order: attachment, discovery or set-up, node, address, link name, ledger.
+//! Take them in this order: attachment, discovery or set-up, node, address, link name, data path, ledger.
 //! Out of order, a lock may only be tried.
 
 use std::{
@@ -45,6 +45,8 @@ pub enum Subject<'a> {
     Address(IpAddr),
     /// Two sandboxes of one pod want the same link name.
     LinkName(&'a str),
+    /// What all pods share: the NICs, their bridges and routes, and our nftables tables.
+    DataPath,
 }
 
 #[derive(Clone, Copy)]
@@ -241,6 +243,7 @@ impl fmt::Display for Subject<'_> {
             Self::Lease(id) => write!(f, "lease {id}"),
             Self::Address(address) => write!(f, "address {address}"),
             Self::LinkName(name) => write!(f, "link {name}"),
+            Self::DataPath => write!(f, "the node's data path"),
         }
     }
 }

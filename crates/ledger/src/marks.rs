@@ -3,12 +3,15 @@
 
 use std::net::IpAddr;
 
-use azcni_ipam::Moment;
+use azcni_ipam::{Mac, Moment};
 
 use crate::{Attachment, AttachmentId, Wiring, hex_digest};
 
 /// The link group, "azc" in ASCII. It is the only mark that the creating message can carry.
 pub const GROUP: u32 = 0x0061_7a63;
+
+/// The link group of a NIC that we have put under a bridge.
+pub const BRIDGED_NIC_GROUP: u32 = GROUP + 1;
 
 const ALIAS_FORMAT: &str = "azcni1";
 const LONGEST_ALIAS: usize = 255;
@@ -27,6 +30,11 @@ pub fn altname(address: IpAddr) -> String {
     format!("azcni-{address}")
 }
 
+/// Given to a NIC last of all when it joins a bridge. It is then found without listing links.
+pub fn nic_altname(mac: Mac) -> String {
+    format!("azcni-nic-{mac}").replace(':', "")
+}
+
 pub fn address_in(altname: &str) -> Option<IpAddr> {
     altname.strip_prefix("azcni-")?.parse().ok()
 }
@@ -39,6 +47,12 @@ pub fn alias(attachment: &Attachment, wiring: &Wiring) -> String {
         format!("{ALIAS_FORMAT} net={network} id={container} if={ifname} link={link} rank={rank}");
     if wiring.delegated {
         alias.push_str(" ipam=other");
+    }
+    if wiring.bridged {
+        alias.push_str(" bridged=1");
+    }
+    if let Some(nic) = wiring.nic {
+        alias.push_str(&format!(" nic={nic}").replace(':', ""));
     }
     if let Some(pod) = &attachment.pod {
         alias.extend([" pod=", pod]);
@@ -64,6 +78,8 @@ pub fn attachment_in(alias: &str, since: Moment) -> Option<Attachment> {
         link: field("link")?.into(),
         rank: field("rank")?.parse().ok()?,
         delegated: field("ipam").is_some(),
+        bridged: field("bridged").is_some(),
+        nic: field("nic").and_then(|mac| mac.parse().ok()),
         ..Wiring::default()
     };
     Some(Attachment { wiring: Some(wiring), ..Attachment::new(id, pod, since) })
@@ -74,8 +90,14 @@ mod tests {
     use super::*;
 
     fn marked(id: AttachmentId, pod: &str) -> (Attachment, String) {
-        let wiring =
-            Wiring { link: id.link_name(), rank: u16::MAX, delegated: true, ..Wiring::default() };
+        let wiring = Wiring {
+            link: id.link_name(),
+            rank: u16::MAX,
+            delegated: true,
+            bridged: true,
+            nic: Some(Mac([2; 6])),
+            ..Wiring::default()
+        };
         let attachment = Attachment {
             wiring: Some(wiring.clone()),
             ..Attachment::new(id, Some(pod.into()), Moment(1))

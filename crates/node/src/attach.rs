@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use azcni_config::{Network, PoolSettings};
-use azcni_datapath::{Link, Object, Sandbox, Veth};
+use azcni_datapath::{Link, Sandbox};
 use azcni_ipam::Mac;
-use azcni_ledger::{Attachment, Subject, Wiring, marks};
+use azcni_ledger::{Attachment, Ledger, Subject, Wiring};
 use ipnetwork::IpNetwork;
 
 use crate::{Claimant, Error, Node, lease::Leased, plan};
@@ -13,13 +13,13 @@ use crate::{Claimant, Error, Node, lease::Leased, plan};
 /// Where the address comes from.
 pub enum Supply<'a> {
     Pool(&'a PoolSettings),
-    Delegated { addresses: &'a [IpNetwork], routes: &'a [IpNetwork] },
+    Delegated { addresses: &'a [IpNetwork], gateway: Option<Ipv4Addr>, routes: &'a [IpNetwork] },
 }
 
 /// What is in the kernel once ADD is done.
 #[derive(Clone, Debug)]
 pub struct Attached {
-    pub addresses: Vec<IpNetwork>,
+    pub attachment: Attachment,
     pub wiring: Wiring,
     pub host_link: Link,
     pub pod_mac: Mac,
@@ -37,7 +37,6 @@ pub enum Prior {
 
 /// Each conflict sends its address to the back of the queue, so few tries get past a stray route.
 const TRIES: usize = 3;
-const ETHERNET_MTU: u32 = 1500;
 
 impl Node {
     /// The first step of ADD. Whatever fails here, a live pod keeps its address and link.
@@ -45,12 +44,14 @@ impl Node {
         &self,
         claimant: &Claimant,
         sandbox: &Sandbox,
+        network: &Network,
         wanted: Option<Ipv4Addr>,
     ) -> Result<Prior, Error> {
-        let id = &claimant.id;
-        let prior = match self.ledger()?.find(id) {
+        let (id, ledger) = (&claimant.id, self.ledger()?);
+        self.admits_to(&ledger, network)?;
+        let prior = match ledger.find(id) {
             None => Prior::Nothing,
-            Some(known) => match self.complete(known, sandbox, wanted)? {
+            Some(known) => match self.complete(known, sandbox, network, wanted)? {
                 Some(attached) => return Ok(Prior::Live(attached.into())),
                 None => self.remove(known).map(|()| Prior::Dead)?,
             },
@@ -65,44 +66,36 @@ impl Node {
         &self,
         known: &Attachment,
         sandbox: &Sandbox,
+        network: &Network,
         wanted: Option<Ipv4Addr>,
     ) -> Result<Option<Attached>, Error> {
         let otherwise = || Error::AttachedOtherwise(known.id.clone());
         let Some(wiring) = &known.wiring else {
             return if self.is_alive(known)? { Err(otherwise()) } else { Ok(None) };
         };
+        if !self.is_alive(known)? {
+            return Ok(None);
+        }
+        let ledger = self.informed_ledger(&known.id.network, network)?;
         let _node = self.store.locks.node_shared()?;
         let _name = self.store.locks.work(Subject::LinkName(&wiring.link))?;
-        let Some(host_link) = self.locate(known, wiring)?.filter(|link| !link.peer_is_going())
-        else {
-            return Ok(None);
-        };
+        let Some(host_link) = self.locate(known, wiring)? else { return Ok(None) };
         let agrees = wanted.is_none_or(|wanted| known.ipv4().eq([wanted]));
         let pod_link = self
             .pod_end(&host_link, sandbox, &known.id.ifname)?
             .filter(|_| agrees)
             .ok_or_else(otherwise)?;
+        let layout = self.prepare(self.layout(&ledger)?, wiring, network)?;
+        self.rewire(&layout, known, wiring, [host_link, pod_link], sandbox).map(Some)
+    }
 
-        let plan = plan::attachment(known, wiring, &host_link);
-        for (namespace, objects) in
-            [(&self.host, plan::node(None)), (&self.host, plan.host), (sandbox, plan.pod)]
-        {
-            for object in objects {
-                if !namespace.has(&object)? {
-                    namespace.ensure(&object)?;
-                }
-            }
+    /// The ledger with this network's settings in it, and its pool, which a rebuilt one lacks.
+    pub(crate) fn informed_ledger(&self, name: &str, network: &Network) -> Result<Ledger, Error> {
+        if let azcni_config::Ipam::Pool(pool) = &network.ipam {
+            self.ensure_pool(pool)?;
         }
-        self.host.await_running(host_link.index)?;
-        let host_link = Link { mac: Some(plan::HOST_MAC), ..host_link };
-        let (pod_mac, pod_mtu) = (Mac(pod_link.mac.unwrap_or_default()), pod_link.mtu);
-        Ok(Some(Attached {
-            addresses: known.addresses.clone(),
-            wiring: wiring.clone(),
-            host_link,
-            pod_mac,
-            pod_mtu,
-        }))
+        let settings = self.settings(network)?;
+        Ok(self.keep(|ledger, _| ledger.set_network(name, settings))?.0)
     }
 
     /// The rest of ADD, where [`Self::resume`] found no live link. A failure leaves nothing behind.
@@ -113,32 +106,16 @@ impl Node {
         network: &Network,
         supply: &Supply,
     ) -> Result<Attached, Error> {
-        let rank = plan::rank(&sandbox.ipv4_routes()?);
-        let link = if rank == 0 { claimant.link_name() } else { claimant.id.link_name() };
-        let mut wiring = Wiring { link, rank, mac: claimant.mac, ..Wiring::default() };
-        let mut draft = claimant.draft();
-        if let Supply::Delegated { addresses, routes } = supply {
-            if let Some(ipv6) = addresses.iter().chain(*routes).find(|network| network.is_ipv6()) {
-                return Err(Error::Ipv6(ipv6.ip()));
-            }
-            (draft.addresses, wiring.delegated) = (addresses.to_vec(), true);
-            let masked = routes
-                .iter()
-                .filter_map(|route| IpNetwork::new(route.network(), route.prefix()).ok());
-            wiring.routes = masked
-                .filter(|&route| route != plan::EVERYWHERE && route != plan::GATEWAY.into())
-                .collect();
-        }
-        draft.wiring = Some(wiring.clone());
-
+        let (draft, settings) =
+            (self.draft(claimant, sandbox, network, supply)?, self.settings(network)?);
         let mut tries = 1..TRIES;
         loop {
             let leased = match (supply, draft.ips().next()) {
-                (Supply::Pool(settings), _) => self.lease(&draft, settings, Some(network))?,
-                (Supply::Delegated { .. }, Some(first)) => self.enter(&draft, first, network)?,
+                (Supply::Pool(pool), _) => self.lease(&draft, pool, Some(&settings))?,
+                (Supply::Delegated { .. }, Some(first)) => self.enter(&draft, first, &settings)?,
                 (Supply::Delegated { .. }, None) => return Err(Error::NoAddressGiven),
             };
-            match self.wire_or_undo(leased, &wiring, sandbox, network) {
+            match self.wire_or_undo(leased, sandbox, network) {
                 // The kernel knows a holder of this address that the ledger does not.
                 Err(Error::Kernel(error)) if error.is_conflict() && tries.next().is_some() => {
                     self.reconcile()?
@@ -148,66 +125,60 @@ impl Node {
         }
     }
 
+    fn draft(
+        &self,
+        claimant: &Claimant,
+        sandbox: &Sandbox,
+        network: &Network,
+        supply: &Supply,
+    ) -> Result<Attachment, Error> {
+        let (mut draft, mut in_pod) = (claimant.draft(), sandbox.ipv4_routes()?);
+        let mut wiring =
+            Wiring { mac: claimant.mac, bridged: network.mode.is_bridged(), ..Wiring::default() };
+        if let Supply::Delegated { addresses, gateway, routes } = supply {
+            let nic = network
+                .master
+                .as_deref()
+                .map_or_else(|| self.default_link(), |name| self.master(name).map(Some))?;
+            (draft.addresses, wiring.delegated, wiring.gateway) =
+                (addresses.to_vec(), true, gateway.filter(|_| wiring.bridged));
+            wiring.nic = nic.and_then(|link| link.mac).map(Mac);
+            if wiring.bridged && wiring.nic.is_none() {
+                return Err(azcni_config::Error::invalid(
+                    "master",
+                    "",
+                    "no default route shows which link is the NIC, so name it",
+                )
+                .into());
+            }
+            let masked = routes
+                .iter()
+                .filter_map(|route| IpNetwork::new(route.network(), route.prefix()).ok());
+            wiring.routes = masked.filter(|route| route.prefix() != 0).collect();
+            if addresses.iter().any(IpNetwork::is_ipv6) {
+                in_pod.extend(sandbox.ipv6_routes()?);
+            }
+        }
+        wiring.rank = plan::rank(&in_pod);
+        wiring.link = if wiring.rank == 0 { claimant.link_name() } else { claimant.id.link_name() };
+        Ok(Attachment { wiring: Some(wiring), ..draft })
+    }
+
     fn wire_or_undo(
         &self,
         leased: Leased,
-        wiring: &Wiring,
         sandbox: &Sandbox,
         network: &Network,
     ) -> Result<Attached, Error> {
-        let attachment = &leased.attachment;
+        let Leased { attachment, ledger, .. } = &leased;
+        let wiring = attachment.wiring.clone().unwrap_or_default();
         let name_lock = self.store.locks.work(Subject::LinkName(&wiring.link));
         let _name = name_lock.inspect_err(|_| drop(self.forget(attachment)))?;
-        self.wire(&leased, wiring, sandbox, network).inspect_err(|_| {
+        self.wire(ledger, attachment, &wiring, sandbox, network).inspect_err(|_| {
             // What this cannot undo, the DEL that follows every failed ADD will.
-            if let Err(error) = self.unwire(attachment, Some(sandbox)) {
+            if let Err(error) = self.unwire(ledger, attachment, Some(sandbox)) {
                 tracing::warn!(%error, "a failed ADD could not be undone");
             }
-        })
-    }
-
-    fn wire(
-        &self,
-        leased: &Leased,
-        wiring: &Wiring,
-        sandbox: &Sandbox,
-        network: &Network,
-    ) -> Result<Attached, Error> {
-        let attachment = &leased.attachment;
-        let uplink = match (&leased.origin, &network.master) {
-            (Some((nic, addresses)), _) => Some(self.uplink(nic, addresses)?),
-            (None, Some(name)) => Some(self.master(name)?),
-            (None, None) => self.default_link()?,
-        };
-        plan::node(uplink.as_ref()).iter().try_for_each(|object| self.host.ensure(object))?;
-
-        let mtu = network.mtu.or(uplink.map(|link| link.mtu)).unwrap_or(ETHERNET_MTU);
-        let pod_mac = wiring.mac.unwrap_or_else(|| attachment.id.pod_mac());
-        let (host_name, pod_name) = (&*wiring.link, &*attachment.id.ifname);
-        let veth = Veth {
-            host_name,
-            host_mac: plan::HOST_MAC,
-            group: marks::GROUP,
-            pod_name,
-            pod_mac: pod_mac.0,
-            mtu,
-        };
-        let host_link = self.create_link(&veth, sandbox)?;
-
-        let plan = plan::attachment(attachment, wiring, &host_link);
-        let born_with = |object: &&Object| matches!(object, Object::Up { .. } | Object::Mac { .. });
-        plan.host
-            .iter()
-            .filter(|object| !born_with(object))
-            .try_for_each(|object| self.host.ensure(object))?;
-        plan.pod.iter().try_for_each(|object| sandbox.ensure(object))?;
-        self.host.await_running(host_link.index)?;
-        Ok(Attached {
-            addresses: attachment.addresses.clone(),
-            wiring: wiring.clone(),
-            host_link,
-            pod_mac,
-            pod_mtu: mtu,
         })
     }
 }

@@ -5,7 +5,11 @@ use azcni_ipam::Refusal;
 use azcni_ledger::{Attachment, AttachmentId, Subject, Wiring};
 use ipnetwork::IpNetwork;
 
-use crate::{Error, Node, lease::ipv4_set, plan};
+use crate::{
+    Error, Node,
+    lease::ipv4_set,
+    plan::{self, Layout},
+};
 
 /// What the whole chain of plugins reported for the interface, where the runtime says.
 pub struct Expected {
@@ -38,7 +42,13 @@ impl Node {
             }));
         }
         if let (Some(wiring), Some(sandbox)) = (&known.wiring, sandbox) {
-            differences.extend(self.missing(known, wiring, sandbox, expected)?);
+            differences.extend(self.missing(
+                &self.layout(&ledger)?,
+                known,
+                wiring,
+                sandbox,
+                expected,
+            )?);
         }
         if differences.is_empty() {
             Ok(known.clone())
@@ -49,6 +59,7 @@ impl Node {
 
     fn missing(
         &self,
+        layout: &Layout,
         known: &Attachment,
         wiring: &Wiring,
         sandbox: &Sandbox,
@@ -65,13 +76,30 @@ impl Node {
                 host_link.name
             )]);
         };
-        let mut plan = plan::attachment(known, wiring, &host_link);
+        let mut plan = layout.plan(known, wiring, &host_link);
         plan.pod
             .retain(|object| !changed_by_later_plugin(object, known, wiring, &pod_link, expected));
 
         let mut missing = Vec::new();
+        let mut shared = vec![Object::Sysctl(plan::FORWARDING.into(), "1")];
+        // After a ledger was lost, what the node should have is not known until the next ADD.
+        if layout.is_informed() {
+            missing.extend(
+                self.node_differences(layout)?
+                    .into_iter()
+                    .map(|what| format!("the node lacks {what}")),
+            );
+            shared = plan.elements.into_iter().map(Object::Element).collect();
+            for exemption in plan.forbidden.into_iter().map(Object::Element) {
+                missing.extend(
+                    self.host
+                        .has(&exemption)?
+                        .then(|| format!("the node must not have {exemption}")),
+                );
+            }
+        }
         let sides = [
-            ("the node", &self.host, plan::node(None)),
+            ("the node", &self.host, shared),
             (&host_link.name, &self.host, plan.host),
             ("the pod", sandbox, plan.pod),
         ];
@@ -95,8 +123,8 @@ fn changed_by_later_plugin(
 ) -> bool {
     match object {
         // The kernel drops even permanent entries when a link's MAC changes.
-        Object::Neighbour { .. } => {
-            pod_link.mac != Some(wiring.mac.unwrap_or_else(|| known.id.pod_mac()).0)
+        Object::Neighbour(_) => {
+            !wiring.bridged && pod_link.mac != Some(plan::pod_mac(known, wiring).0)
         }
         // A plugin that removes a route takes it out of the result too.
         Object::Route(route) if route.gateway.is_some() && route.table.is_none() => {

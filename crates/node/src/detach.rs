@@ -1,7 +1,7 @@
 //! DEL: the link first, then the record.
 
-use azcni_datapath::Sandbox;
-use azcni_ledger::{Attachment, AttachmentId, Guard, Subject, now};
+use azcni_datapath::{Object, Sandbox};
+use azcni_ledger::{Attachment, AttachmentId, Guard, Ledger, Subject, marks, now};
 
 use crate::{Claimant, Error, Node, host_link::owner, plan};
 
@@ -27,7 +27,7 @@ impl Node {
             return Ok(stray.map_or(Ok(()), |link| self.host.delete_link(&link)).map(|()| None)?);
         };
         match self.lock_for_removal(known) {
-            Ok(_locks) => self.unwire(known, sandbox)?,
+            Ok(_locks) => self.unwire(&ledger, known, sandbox)?,
             Err(azcni_ledger::Error::Io { .. }) => self.delete_links_of(id)?,
             Err(error) => return Err(error.into()),
         }
@@ -51,8 +51,9 @@ impl Node {
     }
 
     pub(crate) fn remove(&self, known: &Attachment) -> Result<(), Error> {
+        let ledger = self.ledger()?;
         let _locks = self.lock_for_removal(known)?;
-        self.unwire(known, None)
+        self.unwire(&ledger, known, None)
     }
 
     fn lock_for_removal(&self, known: &Attachment) -> Result<Vec<Guard>, azcni_ledger::Error> {
@@ -69,6 +70,7 @@ impl Node {
     /// Call with the node's, the address's and the link name's locks held.
     pub(crate) fn unwire(
         &self,
+        ledger: &Ledger,
         known: &Attachment,
         sandbox: Option<&Sandbox>,
     ) -> Result<(), Error> {
@@ -80,9 +82,29 @@ impl Node {
             self.host.delete_link(&link)?;
         }
         if let Some(sandbox) = sandbox {
-            plan::pod_side(known, wiring, 0).iter().try_for_each(|object| sandbox.clear(object))?;
+            let rules = plan::pod_side(known, wiring, 0)
+                .into_iter()
+                .filter(|object| matches!(object, Object::Rule(_)));
+            rules.into_iter().try_for_each(|rule| sandbox.clear(&rule))?;
         }
-        self.forget_connections(known);
+        // If this ADD lost the address to a live link, what there is for it is that link's.
+        let rival = known
+            .ips()
+            .next()
+            .map(|address| self.host.link_named(&marks::altname(address)))
+            .transpose()?
+            .flatten();
+        let mut _turn = None;
+        if rival.is_none() {
+            self.forget_connections(known);
+            let layout = self.layout(ledger)?;
+            // Held until the record has gone, or a rewrite of the tables would bring its elements back.
+            _turn = Some(self.take_turn_if_possible(Subject::DataPath)?);
+            layout
+                .leftovers(known, wiring)
+                .iter()
+                .try_for_each(|object| self.host.clear(object))?;
+        }
         // With its link gone the record is dead, and a later sweep can do what fails here.
         let others = self
             .forget(known)

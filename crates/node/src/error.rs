@@ -1,5 +1,3 @@
-use std::net::IpAddr;
-
 use azcni_ipam::{Census, Mac, Refusal};
 use azcni_ledger::{AddressTaken, AttachmentId};
 
@@ -15,8 +13,8 @@ pub enum Error {
     Discovery(#[from] azcni_discovery::Error),
     #[error("this node has no pool of addresses yet: {0}")]
     NoPool(String),
-    #[error("{refusal}{}", .stale_because.as_ref().map(|cause| format!(". The list may be out of date: {cause}")).unwrap_or_default())]
-    Refused { refusal: Refusal, stale_because: Option<String> },
+    #[error("{refusal}{}", .notes.iter().map(|note| format!(". {note}")).collect::<String>())]
+    Refused { refusal: Refusal, notes: Vec<String> },
     #[error("{census}; {advice}")]
     AwaitingAgent { census: Census, advice: String },
     #[error("every free address is still being given up by its last pod; try again")]
@@ -39,8 +37,16 @@ pub enum Error {
     Unknown(AttachmentId),
     #[error("attachment {id} is not as ADD left it: {}; recreate the pod, and find what else changes this node's network", .differences.join("; "))]
     Differs { id: AttachmentId, differences: Vec<String> },
-    #[error("the delegated IPAM gave {0}, and IPv6 is not supported yet; give it IPv4 ranges only")]
-    Ipv6(IpAddr),
+    #[error("NIC {0} has no primary address in the pool's source; give it one")]
+    NoPrimaryAddress(Mac),
+    #[error(
+        "bridge and tunnel mode need the kernel's br_netfilter, or Services would not work; run `modprobe br_netfilter`"
+    )]
+    NoBridgeNetfilter,
+    #[error(
+        "resolvectl could not give the bridge the NIC's DNS settings: {0}; check systemd-resolved, or use transparent mode"
+    )]
+    Resolver(String),
     #[error("the delegated IPAM gave no address; check the ipam block")]
     NoAddressGiven,
 }

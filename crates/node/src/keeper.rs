@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use azcni_datapath::Object;
+use azcni_datapath::{Neighbour, Object, Setting};
 use azcni_ipam::Usage;
 use azcni_ledger::{Attachment, Guard, Ledger, Subject};
 use ipnetwork::{IpNetwork, Ipv4Network};
@@ -70,14 +70,17 @@ impl Node {
         let Some(link) = self.locate(known, wiring)?.map(|link| link.index) else {
             return Ok(false);
         };
-        let dead_end = Object::Neighbour { link, address, mac: NOWHERE };
-        if self.host.has(&dead_end)? == cut_off {
-            return Ok(false);
-        }
-        if cut_off {
-            self.host.ensure(&dead_end)?
-        } else {
-            self.host.remove_neighbour(link, address)?
+        let dead_end = match wiring.bridged {
+            true => Object::Link(link, Setting::Up(false)),
+            false => Object::Neighbour(Neighbour { link, address, mac: NOWHERE }),
+        };
+        match (self.host.has(&dead_end)?, cut_off) {
+            (true, true) | (false, false) => return Ok(false),
+            (false, true) => self.host.ensure(&dead_end)?,
+            (true, false) if wiring.bridged => {
+                self.host.ensure(&Object::Link(link, Setting::Up(true)))?
+            }
+            (true, false) => self.host.clear(&dead_end)?,
         }
         Ok(true)
     }

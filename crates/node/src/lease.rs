@@ -1,16 +1,19 @@
 //! Gives an attachment its place in the ledger.
 
 use std::{
+    borrow::Cow,
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr},
     thread,
     time::{Duration, Instant},
 };
 
-use azcni_config::{Network, PoolSettings};
+use azcni_config::PoolSettings;
 use azcni_datapath::{Address, Sandbox};
 use azcni_ipam::{Candidate, Census, Mac, Moment, Need, Nic, Refusal, Scope};
-use azcni_ledger::{AgentStatus, Attachment, Guard, Subject, Transaction, now};
+use azcni_ledger::{
+    AgentStatus, Attachment, Guard, Ledger, NetworkSettings, Subject, Transaction, Wiring, now,
+};
 use ipnetwork::{IpNetwork, Ipv4Network};
 
 use crate::{Claimant, Error, Node, refresh::source, sweep::Target};
@@ -22,9 +25,19 @@ const CLEAN_UP_POLL: Duration = Duration::from_millis(20);
 /// A recorded attachment, with the locks that keep it from being taken for dead.
 pub(crate) struct Leased {
     pub attachment: Attachment,
-    /// The NIC that its address is on, and the host's addresses as they were just before.
-    pub origin: Option<(Nic, Vec<Address>)>,
+    /// The ledger as it was written with it.
+    pub ledger: Ledger,
     _locks: [Guard; 2],
+}
+
+/// What one ADD has learnt so far in its search for an address.
+#[derive(Default)]
+struct Search {
+    scope: Scope,
+    refreshed: bool,
+    usable: Vec<Mac>,
+    /// With the reason.
+    skipped: Vec<(Mac, String)>,
 }
 
 /// Why one try at the pool gave no address.
@@ -42,6 +55,8 @@ enum Obstacle {
     Busy,
     /// The ledger is new, and the agent is about to notice.
     Unfilled,
+    /// The best address is on a secondary NIC, which must be looked at first.
+    Untried(Nic),
 }
 
 impl Node {
@@ -67,22 +82,24 @@ impl Node {
         Ok(self.lease(&Attachment { nsid, ..claimant.draft() }, settings, None)?.attachment)
     }
 
-    /// Tries the pool in hand, then dead leases, then a fresh view of the NIC.
+    /// Tries the pool in hand, then dead leases, then a fresh view of the NICs. `network` is unset
+    /// where the link is another plugin's.
     pub(crate) fn lease(
         &self,
         draft: &Attachment,
         settings: &PoolSettings,
-        network: Option<&Network>,
+        network: Option<&NetworkSettings>,
     ) -> Result<Leased, Error> {
-        let scope = self.scope(settings)?;
-        let (mut refreshed, mut swept, mut deadline) = (false, false, None);
+        let mut search =
+            Search { scope: self.scope(settings, network.is_some())?, ..Search::default() };
+        let (mut swept, mut deadline) = (false, None);
         loop {
-            let obstacle = match self.try_lease(draft, settings, scope, network, refreshed) {
+            let obstacle = match self.try_lease(draft, settings, network, &search) {
                 Ok(Ok(leased)) => return Ok(leased),
                 Ok(Err(obstacle)) => obstacle,
                 Err(error) if error.is_unusable_ledger() => {
                     self.ledger()?;
-                    refreshed = false;
+                    search.refreshed = false;
                     continue;
                 }
                 Err(error) => return Err(error),
@@ -93,11 +110,24 @@ impl Node {
                 Obstacle::Busy | Obstacle::Unfilled if may_wait() => thread::sleep(CLEAN_UP_POLL),
                 Obstacle::Busy => return Err(Error::AddressesBusy),
                 Obstacle::Unfilled => {
-                    return Err(self.refuse(draft, Refusal::Exhausted(Census::default()), None));
+                    return Err(self.refuse(
+                        draft,
+                        Refusal::Exhausted(Census::default()),
+                        Vec::new(),
+                    ));
                 }
+                Obstacle::Untried(nic) => match self.can_use(&nic) {
+                    Ok(()) => search.usable.push(nic.mac),
+                    Err(error) if settings.master.is_some() || settings.subnet.is_some() => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        search.skipped.push((nic.mac, format!("A NIC was skipped: {error}")))
+                    }
+                },
                 Obstacle::Refresh { need, seen } => {
                     self.refresh(&source(settings), need, seen)?;
-                    refreshed = true;
+                    search.refreshed = true;
                 }
                 Obstacle::Refused {
                     refusal: Refusal::Exhausted(_) | Refusal::InUse(_), ..
@@ -107,19 +137,22 @@ impl Node {
                         thread::sleep(CLEAN_UP_POLL);
                     }
                 }
-                Obstacle::Refused { seen, may_refresh: true, .. } if !refreshed => {
+                Obstacle::Refused { seen, may_refresh: true, .. } if !search.refreshed => {
                     self.refresh(&source(settings), Need::Short, seen)?;
-                    refreshed = true;
+                    search.refreshed = true;
                 }
                 Obstacle::Refused { refusal, stale_because, .. } => {
-                    return Err(self.refuse(draft, refusal, stale_because));
+                    let stale =
+                        stale_because.map(|cause| format!("The list may be out of date: {cause}"));
+                    let notes = search.skipped.into_iter().map(|(_, reason)| reason).chain(stale);
+                    return Err(self.refuse(draft, refusal, notes.collect()));
                 }
             }
         }
     }
 
     /// Tells the agent of the pod that it failed, and the pod of what stands in the agent's way.
-    fn refuse(&self, draft: &Attachment, refusal: Refusal, stale_because: Option<String>) -> Error {
+    fn refuse(&self, draft: &Attachment, refusal: Refusal, notes: Vec<String>) -> Error {
         if let Refusal::Exhausted(census) = refusal
             && self.store.locks.agent_is_running()
             && let Ok(mut ledger) = self.store.begin()
@@ -135,33 +168,35 @@ impl Node {
                 return Error::AwaitingAgent { census, advice };
             }
         }
-        Error::Refused { refusal, stale_because }
+        Error::Refused { refusal, notes }
     }
 
-    pub(crate) fn scope(&self, settings: &PoolSettings) -> Result<Scope, Error> {
+    pub(crate) fn scope(&self, settings: &PoolSettings, spills: bool) -> Result<Scope, Error> {
         let master = settings.master.as_deref().map(|name| self.master(name)).transpose()?;
         let nic = master.map(|link| Mac(link.mac.unwrap_or_default()));
-        Ok(Scope { nic, subnet: settings.subnet, address: settings.address })
+        Ok(Scope { nic, subnet: settings.subnet, address: settings.address, spills })
     }
 
     fn try_lease(
         &self,
         draft: &Attachment,
         settings: &PoolSettings,
-        scope: Scope,
-        network: Option<&Network>,
-        refreshed: bool,
+        network: Option<&NetworkSettings>,
+        search: &Search,
     ) -> Result<Result<Leased, Obstacle>, Error> {
         let node_lock = self.store.locks.node_shared()?;
-        let on_host = self.host.ipv4_addresses()?;
+        let on_host = ipv4_set(&self.host.ipv4_addresses()?);
         let ledger = self.store.begin()?;
-        let (pool, seen) = (&ledger.pool, ledger.pool.asked_at);
+        let (mut pool, seen) = (Cow::Borrowed(&ledger.pool), ledger.pool.asked_at);
         match pool.need(&source(settings).name(), settings.query_interval, now()) {
-            Some(need) if !refreshed => return Ok(Err(Obstacle::Refresh { need, seen })),
+            Some(need) if !search.refreshed => return Ok(Err(Obstacle::Refresh { need, seen })),
             _ if pool.nics.is_empty() => return Ok(Err(Obstacle::Unfilled)),
             _ => {}
         }
-        let candidates = match pool.candidates(scope, &ledger.usage(ipv4_set(&on_host))) {
+        for (mac, _) in &search.skipped {
+            pool.to_mut().nics.retain(|nic| nic.mac != *mac);
+        }
+        let candidates = match pool.candidates(search.scope, &ledger.usage(on_host)) {
             Ok(candidates) => candidates,
             Err(refusal) => {
                 let (may_refresh, stale_because) = (
@@ -172,9 +207,11 @@ impl Node {
             }
         };
         for Candidate { address, subnet, nic } in candidates {
-            let Some(nic) = pool.nic(nic) else { continue };
-            if network.is_some() && Some(nic.mac) != pool.primary_nic().map(|primary| primary.mac) {
-                return Err(secondary_nic(settings).into());
+            let is_sound = network.is_none()
+                || search.usable.contains(&nic)
+                || pool.primary_nic().is_some_and(|primary| primary.mac == nic);
+            if let Some(nic) = pool.nic(nic).filter(|_| !is_sound) {
+                return Ok(Err(Obstacle::Untried(nic.clone())));
             }
             let Some(address_lock) = self.store.locks.try_work(Subject::Address(address.into()))?
             else {
@@ -182,9 +219,14 @@ impl Node {
             };
             let addresses =
                 Ipv4Network::new(address, subnet.prefix()).map(IpNetwork::V4).into_iter().collect();
-            let origin = Some((nic.clone(), on_host));
-            let attachment = commit(ledger, Attachment { addresses, ..draft.clone() }, network)?;
-            return Ok(Ok(Leased { attachment, origin, _locks: [address_lock, node_lock] }));
+            let wiring = draft.wiring.clone().map(|wiring| Wiring { nic: Some(nic), ..wiring });
+            return commit(
+                ledger,
+                Attachment { addresses, wiring, ..draft.clone() },
+                network,
+                [address_lock, node_lock],
+            )
+            .map(Ok);
         }
         Ok(Err(Obstacle::Busy))
     }
@@ -194,13 +236,12 @@ impl Node {
         &self,
         draft: &Attachment,
         first: IpAddr,
-        network: &Network,
+        network: &NetworkSettings,
     ) -> Result<Leased, Error> {
         let attempt = || {
             let node_lock = self.store.locks.node_shared()?;
             let address_lock = self.store.locks.work(Subject::Address(first))?;
-            let attachment = commit(self.store.begin()?, draft.clone(), Some(network))?;
-            Ok(Leased { attachment, origin: None, _locks: [address_lock, node_lock] })
+            commit(self.store.begin()?, draft.clone(), Some(network), [address_lock, node_lock])
         };
         match attempt() {
             // The delegate may know better than the ledger that the last holder has gone.
@@ -216,31 +257,15 @@ impl Node {
 fn commit(
     mut ledger: Transaction,
     attachment: Attachment,
-    network: Option<&Network>,
-) -> Result<Attachment, Error> {
+    network: Option<&NetworkSettings>,
+    locks: [Guard; 2],
+) -> Result<Leased, Error> {
     let attachment = Attachment { since: now(), ..attachment };
     ledger.record(attachment.clone(), attachment.since)?;
-    if let Some(Network { mode, master, mtu, .. }) = network {
-        let settings = ledger.networks.entry(attachment.id.network.clone()).or_default();
-        (settings.mode, settings.master, settings.mtu) =
-            (mode.as_str().into(), master.clone(), *mtu);
+    if let Some(settings) = network {
+        ledger.set_network(&attachment.id.network, settings.clone());
     }
-    ledger.commit()?;
-    Ok(attachment)
-}
-
-/// Azure drops a secondary NIC's addresses on any other NIC, so such pods need source routing.
-fn secondary_nic(settings: &PoolSettings) -> azcni_config::Error {
-    let remedy =
-        "it picks a secondary NIC, and only the primary one serves pods so far, so leave it out";
-    match (&settings.master, settings.subnet) {
-        (None, Some(subnet)) => azcni_config::Error::unsupported("ipam.subnet", subnet, remedy),
-        (master, _) => azcni_config::Error::unsupported(
-            "master",
-            master.as_deref().unwrap_or_default(),
-            remedy,
-        ),
-    }
+    Ok(Leased { attachment, ledger: ledger.commit()?, _locks: locks })
 }
 
 pub(crate) fn ipv4_set(addresses: &[Address]) -> BTreeSet<Ipv4Addr> {

@@ -5,6 +5,7 @@
 //! it is therefore dead, and anybody may reclaim it.
 
 mod attach;
+mod bridge;
 mod compare;
 mod detach;
 mod error;
@@ -14,8 +15,10 @@ mod lease;
 pub mod plan;
 mod rebuild;
 mod refresh;
+mod setup;
 mod sweep;
 mod uplink;
+mod wire;
 
 pub use attach::{Attached, Prior, Supply};
 pub use compare::Expected;

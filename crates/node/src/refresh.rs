@@ -42,7 +42,7 @@ impl Node {
     /// nothing. Addresses in use by pods count, since they come back.
     pub fn could_lease(&self, settings: &PoolSettings) -> Result<(), Error> {
         let usage = Usage { by_host: ipv4_set(&self.host.ipv4_addresses()?), ..Usage::default() };
-        let scope = self.scope(settings)?;
+        let scope = self.scope(settings, true)?;
         // An agent hears of a new address from ARM, well before the wireserver may show it.
         let kept = self.store.read().ok().filter(|ledger| ledger.agent.is_some());
         if kept.as_ref().is_some_and(|ledger| ledger.pool.candidates(scope, &usage).is_ok()) {
@@ -56,7 +56,7 @@ impl Node {
             (Err(Refusal::Exhausted(census)), Some(advice)) => {
                 Err(Error::AwaitingAgent { census, advice })
             }
-            (Err(refusal), _) => Err(Error::Refused { refusal, stale_because: None }),
+            (Err(refusal), _) => Err(Error::Refused { refusal, notes: Vec::new() }),
         }
     }
 
@@ -97,7 +97,8 @@ impl Node {
     fn view(&self, source: &Source, patience: Duration) -> Result<Vec<Nic>, Error> {
         let nics = source.discover(patience)?;
         if let Some(primary) = Nic::primary_among(&nics) {
-            self.uplink(primary, &self.host.ipv4_addresses()?)?;
+            self.uplink(primary.mac, &self.host.ipv4_addresses()?)?
+                .ok_or(Error::NoUplink(primary.mac))?;
         }
         Ok(nics)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use azcni_datapath::Sandbox;
-use azcni_ledger::{Attachment, AttachmentId, Foreign, Subject, now};
+use azcni_ledger::{Attachment, AttachmentId, Foreign, Ledger, Subject, now};
 
 use crate::{Error, Node, lease::ipv4_set};
 
@@ -82,7 +82,7 @@ impl Node {
         let _node = self.store.locks.node_shared()?;
         let mut swept = Swept::default();
         for known in ledger.attachments().iter().filter(|known| target.covers(&known.id)) {
-            if !self.is_alive(known)? && !self.reclaim(known)? {
+            if !self.is_alive(known)? && !self.reclaim(&ledger, known)? {
                 swept.under_way += 1;
             }
         }
@@ -99,7 +99,7 @@ impl Node {
     }
 
     /// Returns false if somebody is at work on it.
-    fn reclaim(&self, known: &Attachment) -> Result<bool, Error> {
+    fn reclaim(&self, ledger: &Ledger, known: &Attachment) -> Result<bool, Error> {
         let address = known.ips().next().map(Subject::Address);
         let name = known.wiring.as_ref().map(|wiring| Subject::LinkName(&wiring.link));
         let locks =
@@ -109,7 +109,7 @@ impl Node {
         };
         // Its ADD may have finished between the first look and the locks.
         if !self.is_alive(known)? {
-            self.unwire(known, None)?;
+            self.unwire(ledger, known, None)?;
             tracing::debug!(attachment = %known.id, "reclaimed a dead lease");
         }
         Ok(true)

@@ -1,26 +1,89 @@
 //! Finds the link that is a NIC.
 
-use std::net::IpAddr;
-
-use azcni_datapath::{Address, Link, LinkKind, MAIN_TABLE};
+use azcni_datapath::{Address, Link, LinkKind, MAIN_TABLE, nft::Family};
 use azcni_ipam::{Mac, Nic};
+use azcni_ledger::{Ledger, marks};
+use ipnetwork::{IpNetwork, Ipv4Network};
 
-use crate::{Error, Node, plan};
+use crate::{
+    Error, Node,
+    plan::{self, Layout, Uplink},
+};
+
+/// Links with an address to try before listing them all.
+const LIKELY_LINKS: usize = 8;
+
+impl Uplink {
+    /// Whether its move under a bridge has been carried to the end.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.bridge.is_some() && self.link.altnames.contains(&marks::nic_altname(self.mac))
+    }
+}
 
 impl Node {
-    pub(crate) fn uplink(&self, nic: &Nic, addresses: &[Address]) -> Result<Link, Error> {
-        // Nearly always it is the link with the NIC's primary address, and no list is needed.
-        let primary = nic.primary_address().map(IpAddr::from);
-        if let Some(address) =
-            addresses.iter().find(|address| Some(address.network.ip()) == primary)
-            && let Some(link) = self.host.link(address.link)?
-            && link.mac == Some(nic.mac.0)
-            && link.master.is_none()
-            && link.kind != LinkKind::Bridge
+    /// The NICs in use, as the kernel has them now. One that has no link is left out.
+    pub(crate) fn layout<'a>(&self, ledger: &'a Ledger) -> Result<Layout<'a>, Error> {
+        let addresses = self.host.ipv4_addresses()?;
+        let primary = ledger.pool.primary_nic().map(|nic| nic.mac);
+        let mut uplinks = Vec::new();
+        for mac in primary
+            .into_iter()
+            .chain(ledger.uplinks.iter().copied().filter(|&mac| Some(mac) != primary))
         {
-            return Ok(link);
+            let Some(link) = self.uplink(mac, &addresses)? else { continue };
+            let bridge = link.master.map(|index| self.host.link(index)).transpose()?.flatten();
+            let routed = bridge.as_ref().unwrap_or(&link).index;
+            let first = addresses.iter().find_map(|address| match address.network {
+                IpNetwork::V4(network) if address.link == routed => Some(network),
+                _ => None,
+            });
+            let nic = ledger.pool.nic(mac);
+            uplinks.push(Uplink {
+                mac,
+                address: nic.and_then(own_address).or(first),
+                pooled: nic.is_some(),
+                link,
+                bridge,
+            });
         }
-        choose(&self.host.links()?, nic.mac).cloned().ok_or(Error::NoUplink(nic.mac))
+        let mut layout = Layout { ledger, uplinks, legacy: Vec::new() };
+        if !layout.is_informed() {
+            layout.legacy = self.host.rule_comments(Family::Inet)?;
+        }
+        Ok(layout)
+    }
+
+    /// Says why, if a NIC cannot serve pods. One that is only down and bare can.
+    pub fn can_use(&self, nic: &Nic) -> Result<(), Error> {
+        self.uplink(nic.mac, &self.host.ipv4_addresses()?)?.ok_or(Error::NoUplink(nic.mac))?;
+        own_address(nic).map(drop).ok_or(Error::NoPrimaryAddress(nic.mac))
+    }
+
+    /// Nearly always it is a link with an address, or one that we have marked, and no list is needed.
+    pub(crate) fn uplink(&self, mac: Mac, addresses: &[Address]) -> Result<Option<Link>, Error> {
+        let mut likely: Vec<_> = addresses
+            .iter()
+            .filter(|address| !address.network.ip().is_loopback())
+            .map(|address| address.link)
+            .collect();
+        likely.dedup();
+        for index in likely.into_iter().take(LIKELY_LINKS) {
+            match self.host.link(index)?.filter(|link| link.mac == Some(mac.0)) {
+                Some(link)
+                    if link.kind != LinkKind::Bridge
+                        && link.master.is_none()
+                        && !is_stacked(&link) =>
+                {
+                    return Ok(Some(link));
+                }
+                Some(_) => break,
+                None => {}
+            }
+        }
+        match self.host.link_named(&marks::nic_altname(mac))? {
+            Some(link) => Ok(Some(link)),
+            None => Ok(choose(&self.host.links()?, mac).cloned()),
+        }
     }
 
     /// The link that the `master` key names.
@@ -47,6 +110,16 @@ impl Node {
     }
 }
 
+fn own_address(nic: &Nic) -> Option<Ipv4Network> {
+    nic.subnets
+        .iter()
+        .find_map(|subnet| Ipv4Network::new(subnet.primary_address?, subnet.prefix.prefix()).ok())
+}
+
+fn is_stacked(link: &Link) -> bool {
+    link.kind != LinkKind::Veth && link.peer.is_some() && link.peer_nsid.is_none()
+}
+
 /// With accelerated networking, a virtual function has the NIC's MAC too and is enslaved to it.
 /// A bridge that the NIC has joined, and a VLAN on top of it, also share that MAC.
 fn choose(links: &[Link], mac: Mac) -> Option<&Link> {
@@ -54,12 +127,9 @@ fn choose(links: &[Link], mac: Mac) -> Option<&Link> {
         |index| links.iter().any(|link| link.index == index && link.kind == LinkKind::Bridge);
     let same_mac =
         links.iter().filter(|link| link.mac == Some(mac.0) && link.kind != LinkKind::Bridge);
-    let stacked = |link: &Link| {
-        link.kind != LinkKind::Veth && link.peer.is_some() && link.peer_nsid.is_none()
-    };
     same_mac
         .filter(|link| link.master.is_none_or(is_bridge))
-        .min_by_key(|link| (stacked(link), link.master.is_some(), link.index))
+        .min_by_key(|link| (is_stacked(link), link.master.is_some(), link.index))
 }
 
 #[cfg(test)]

@@ -53,10 +53,6 @@ fn check(conflist: &Request) -> Result<(), Error> {
             "the conflist has no plugins; put azcni's entry first in that list",
         )
     })?;
-    if let Err(error) =
-        Network::parse(entry, Mode::Transparent, &Endpoints::default())?.ensure_built()
-    {
-        let _ = writeln!(io::stderr(), "this release will refuse every pod: {error}");
-    }
+    Network::parse(entry, Mode::Transparent, &Endpoints::default())?;
     Ok(())
 }

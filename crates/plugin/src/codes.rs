@@ -26,7 +26,11 @@ fn coded(error: Node) -> Error {
         Node::Config(error) => return error.into(),
         Node::Ledger(azcni_ledger::Error::Io { .. }) => Code::Io,
         Node::Kernel(azcni_datapath::Error::Sandbox { .. }) => Code::InvalidNamespace,
-        Node::Kernel(_) | Node::NoUplink(_) => KERNEL,
+        Node::Kernel(_)
+        | Node::NoUplink(_)
+        | Node::NoPrimaryAddress(_)
+        | Node::NoBridgeNetfilter
+        | Node::Resolver(_) => KERNEL,
         Node::Refused {
             refusal: Refusal::NotInPool(_) | Refusal::NoSuchNic(_) | Refusal::NoSuchSubnet(_),
             ..
@@ -42,7 +46,6 @@ fn coded(error: Node) -> Error {
         Node::InterfaceTaken(_) | Node::AttachedOtherwise(_) => CONFLICT,
         Node::Unknown(_) => Code::UnknownContainer,
         Node::Differs { .. } => DIFFERS,
-        Node::Ipv6(_) => Code::UnsupportedField,
     };
     Error::new(code, error.to_string())
 }

@@ -1,7 +1,7 @@
 //! The verbs of `loopback`, which containerd runs for every pod though no conflist names it.
 
 use azcni_cni::{AddResult, Error, Interface, IpConfig, Verb};
-use azcni_datapath::{Namespace, Object, Sandbox};
+use azcni_datapath::{Namespace, Object, Sandbox, Setting};
 
 use crate::{
     Served,
@@ -33,7 +33,7 @@ fn add(invocation: &Invocation) -> Result<Served, Error> {
     let (request, version) = invocation.request_for(Verb::Add)?;
     let previous = request.previous_result()?;
     let sandbox = sandbox(invocation)?;
-    sandbox.ensure(&Object::Up { link: LO }).coded()?;
+    sandbox.ensure(&Object::Link(LO, Setting::Up(true))).coded()?;
     // In a chain, `lo` is left out: later plugins would take its address for the pod's.
     let result = match previous {
         Some(previous) => previous,
@@ -62,7 +62,7 @@ fn describe(
 
 fn check(invocation: &Invocation) -> Result<Served, Error> {
     invocation.request_for(Verb::Check)?;
-    if sandbox(invocation)?.has(&Object::Up { link: LO }).coded()? {
+    if sandbox(invocation)?.has(&Object::Link(LO, Setting::Up(true))).coded()? {
         return Ok(Served::default());
     }
     Err(Error::new(DIFFERS, "the pod's lo is down; bring it up, or recreate the pod"))

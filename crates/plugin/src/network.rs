@@ -1,5 +1,7 @@
 //! The verbs of `azcni` and `azure-vnet`, which give a pod its link and its address.
 
+use std::net::IpAddr;
+
 use azcni_cni::{AddResult, Delegate, Dns, Error, Interface, IpConfig, Request, Route, Verb};
 use azcni_config::{Ipam, Mode, Network, delegate_name};
 use azcni_datapath::Sandbox;
@@ -27,9 +29,7 @@ pub fn serve(verb: Verb, invocation: &Invocation) -> Result<Served, Error> {
 fn network(invocation: &Invocation, request: &Request) -> Result<Network, Error> {
     let default_mode =
         if invocation.role == Role::V1Network { Mode::Tunnel } else { Mode::Transparent };
-    let network = Network::parse(request.document(), default_mode, &invocation.endpoints)?;
-    network.ensure_built()?;
-    Ok(network)
+    Ok(Network::parse(request.document(), default_mode, &invocation.endpoints)?)
 }
 
 fn delegate(invocation: &Invocation, request: &Request) -> Result<Option<Delegate>, Error> {
@@ -54,7 +54,7 @@ fn add(invocation: &Invocation) -> Result<Served, Error> {
         Ipam::Pool(settings) => {
             let settings = invocation.with_wanted_address(request, settings)?;
             let _turn = node.take_turn(Subject::Attachment(&claimant.id)).coded()?;
-            match node.resume(&claimant, &sandbox, settings.address).coded()? {
+            match node.resume(&claimant, &sandbox, &network, settings.address).coded()? {
                 Prior::Live(attached) => (*attached, Dns::default()),
                 _ => (
                     node.attach(&claimant, &sandbox, &network, &Supply::Pool(&settings)).coded()?,
@@ -68,7 +68,7 @@ fn add(invocation: &Invocation) -> Result<Served, Error> {
         }
     };
     result.extend(describe(&attached, invocation, network.dns.or(dns)));
-    Ok(Served { reply: Some(result.to_json(version)), addresses: attached.addresses })
+    Ok(Served { reply: Some(result.to_json(version)), addresses: attached.attachment.addresses })
 }
 
 fn add_delegated(
@@ -80,7 +80,7 @@ fn add_delegated(
     request: &Request,
 ) -> Result<(Attached, Dns), Error> {
     let _turn = node.take_turn(Subject::Attachment(&claimant.id)).coded()?;
-    match node.resume(claimant, sandbox, None).coded()? {
+    match node.resume(claimant, sandbox, network, None).coded()? {
         // Asked again, a delegate would refuse, and the DEL that must follow would free a live address.
         Prior::Live(attached) => return Ok((*attached, Dns::default())),
         Prior::Dead => delegate.forward(Verb::Del, request)?,
@@ -89,7 +89,10 @@ fn add_delegated(
     let attach = |AddResult { ips, routes, dns, .. }| {
         let addresses: Vec<_> = ips.iter().map(|ip| ip.address).collect();
         let routes: Vec<_> = routes.iter().map(|route| route.dst).collect();
-        let supply = Supply::Delegated { addresses: &addresses, routes: &routes };
+        let gateway = ips.iter().find_map(|ip| {
+            if let Some(IpAddr::V4(gateway)) = ip.gateway { Some(gateway) } else { None }
+        });
+        let supply = Supply::Delegated { addresses: &addresses, gateway, routes: &routes };
         Ok((node.attach(claimant, sandbox, network, &supply).coded()?, dns))
     };
     delegate
@@ -114,7 +117,7 @@ fn wanted_mac(request: &Request) -> Result<Option<Mac>, Error> {
 
 /// `bandwidth` needs the host's end, and containerd an address that points at the pod's.
 fn describe(attached: &Attached, invocation: &Invocation, dns: Dns) -> AddResult {
-    let Attached { addresses, wiring, host_link, pod_mac, pod_mtu } = attached;
+    let Attached { attachment, wiring, host_link, pod_mac, pod_mtu } = attached;
     let end = |name: &str, mac: Mac, mtu, sandbox| Interface {
         name: name.into(),
         mac: Some(mac.to_string()),
@@ -123,19 +126,22 @@ fn describe(attached: &Attached, invocation: &Invocation, dns: Dns) -> AddResult
         ..Interface::default()
     };
     let sandbox = invocation.call.netns.to_string_lossy().into_owned();
-    let priority = (wiring.rank > 0).then_some(wiring.rank.into());
+    let ip = |&address| IpConfig {
+        address,
+        gateway: Some(plan::gateway(address, wiring)),
+        interface: Some(1),
+    };
+    let route = |(dst, gateway)| Route {
+        priority: (wiring.rank > 0).then(|| plan::metric(gateway, wiring.rank)),
+        ..Route::new(dst, Some(gateway))
+    };
     AddResult {
         interfaces: vec![
             end(&host_link.name, Mac(plan::HOST_MAC), host_link.mtu, None),
             end(&invocation.call.ifname, *pod_mac, *pod_mtu, Some(sandbox)),
         ],
-        ips: addresses
-            .iter()
-            .map(|&address| IpConfig { address, gateway: Some(plan::GATEWAY), interface: Some(1) })
-            .collect(),
-        routes: plan::destinations(wiring)
-            .map(|dst| Route { priority, ..Route::new(dst, Some(plan::GATEWAY)) })
-            .collect(),
+        ips: attachment.addresses.iter().map(ip).collect(),
+        routes: plan::routes(attachment, wiring).into_iter().map(route).collect(),
         dns,
     }
 }

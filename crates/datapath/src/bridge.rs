@@ -1,0 +1,148 @@
+//! Puts a NIC under a bridge without taking the node off the network.
+
+use std::io;
+
+use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::{
+    AddressFamily,
+    RouteNetlinkMessage::{
+        DelAddress, DelRoute, GetAddress, NewAddress, NewLink, NewRoute, SetLink,
+    },
+    address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, AddressScope},
+    link::{
+        InfoBridge, InfoBridgePort, InfoData, InfoKind, InfoPortData, InfoPortKind, LinkAttribute,
+        LinkInfo,
+    },
+    route::{RouteAttribute, RouteFlags, RouteMessage},
+};
+use nix::errno::Errno;
+
+use crate::{Error, Link, Namespace, link::message, unless};
+
+impl Namespace {
+    /// Makes a bridge with the NIC's MAC and MTU. A bridge takes both from its ports, unless they
+    /// were set by hand, and only a change counts as setting the MTU.
+    pub fn create_bridge(&self, name: &str, nic: &Link) -> Result<Link, Error> {
+        let mut attributes = vec![
+            LinkAttribute::IfName(name.into()),
+            LinkAttribute::Mtu(nic.mtu + 1),
+            LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]),
+        ];
+        attributes.extend(nic.mac.map(|mac| LinkAttribute::Address(mac.into())));
+        let set_mtu = message(0, [LinkAttribute::IfName(name.into()), LinkAttribute::Mtu(nic.mtu)]);
+        let steps = vec![
+            (NewLink(message(0, attributes)), NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL),
+            (SetLink(set_mtu), NLM_F_ACK),
+        ];
+        let creating = || format!("create bridge {name}");
+        self.route.batch(steps).map_err(Error::during(creating))?;
+        self.link_named(name)?.ok_or_else(|| Error::during(creating)(Errno::ENODEV.into()))
+    }
+
+    /// Makes the NIC a port of the bridge, and moves its addresses and routes there.
+    ///
+    /// The bridge first gets copies that rank behind the NIC's own. One system call then makes the
+    /// switch, so that a kill at any point leaves the node reachable, and this can be repeated.
+    pub fn join_bridge(&self, nic: &Link, bridge: &Link) -> Result<(), Error> {
+        self.move_to(nic.index, bridge.index)
+            .map_err(Error::during(|| format!("move {} under bridge {}", nic.name, bridge.name)))
+    }
+
+    fn move_to(&self, nic: u32, bridge: u32) -> io::Result<()> {
+        self.set_state(bridge, true)?;
+        let addresses = self.movable_addresses(nic)?;
+        for address in &addresses {
+            unless(
+                self.route
+                    .change(NewAddress(address_on(bridge, address)), NLM_F_CREATE | NLM_F_EXCL),
+                &[Errno::EEXIST],
+            )?;
+        }
+        let ipv6_routes = self.save_routes(AddressFamily::Inet6, nic)?;
+        for route in self.save_routes(AddressFamily::Inet, nic)?.iter().chain(&ipv6_routes) {
+            unless(
+                self.route.change(
+                    NewRoute(route_through(bridge, nic, route)),
+                    NLM_F_CREATE | NLM_F_APPEND,
+                ),
+                &[Errno::EEXIST],
+            )?;
+        }
+        // Last first, since the first address of a subnet takes the later ones with it. The NIC's
+        // IPv4 routes go with its last address.
+        let removals = addresses.into_iter().rev().map(DelAddress);
+        let switch = [SetLink(message(nic, [LinkAttribute::Controller(bridge)]))]
+            .into_iter()
+            .chain(removals);
+        self.route.batch(switch.map(|step| (step, NLM_F_ACK)).collect())?;
+        ipv6_routes.into_iter().try_for_each(|route| {
+            unless(self.route.change(DelRoute(route), 0), &[Errno::ESRCH]).map(drop)
+        })
+    }
+
+    /// All but the IPv6 link-local one, which the bridge makes for itself.
+    fn movable_addresses(&self, link: u32) -> io::Result<Vec<AddressMessage>> {
+        let replies = self.route.dump(GetAddress(AddressMessage::default()))?.into_iter();
+        let addresses = replies
+            .filter_map(|reply| if let NewAddress(address) = reply { Some(address) } else { None });
+        let is_link_local = |address: &AddressMessage| {
+            address.header.family == AddressFamily::Inet6
+                && address.header.scope == AddressScope::Link
+        };
+        Ok(addresses
+            .filter(|address| address.header.index == link && !is_link_local(address))
+            .collect())
+    }
+
+    pub(crate) fn set_hairpin(&self, port: u32, on: bool) -> io::Result<()> {
+        let setting = InfoPortData::BridgePort(vec![InfoBridgePort::HairpinMode(on)]);
+        let info = vec![LinkInfo::PortKind(InfoPortKind::Bridge), LinkInfo::PortData(setting)];
+        self.route.change(NewLink(message(port, [LinkAttribute::LinkInfo(info)])), 0)
+    }
+
+    pub(crate) fn set_filtering(&self, bridge: u32) -> io::Result<()> {
+        let info = vec![
+            LinkInfo::Kind(InfoKind::Bridge),
+            LinkInfo::Data(InfoData::Bridge(vec![InfoBridge::NfCallIpTables(true)])),
+        ];
+        self.route.change(NewLink(message(bridge, [LinkAttribute::LinkInfo(info)])), 0)
+    }
+}
+
+/// The copy has no lifetime, as the DHCP client will not renew it there.
+fn address_on(bridge: u32, original: &AddressMessage) -> AddressMessage {
+    let mut copy = original.clone();
+    (copy.header.index, copy.header.flags) = (bridge, AddressHeaderFlags::empty());
+    copy.attributes.retain(|attribute| {
+        !matches!(attribute, AddressAttribute::Label(_) | AddressAttribute::CacheInfo(_))
+    });
+    for attribute in &mut copy.attributes {
+        if let AddressAttribute::Flags(flags) = attribute {
+            *flags &= AddressFlags::Noprefixroute;
+            flags.set(AddressFlags::Nodad, original.header.family == AddressFamily::Inet6);
+        }
+    }
+    copy
+}
+
+fn route_through(bridge: u32, nic: u32, original: &RouteMessage) -> RouteMessage {
+    let mut copy = original.clone();
+    copy.header.flags &= RouteFlags::Onlink;
+    for attribute in &mut copy.attributes {
+        match attribute {
+            RouteAttribute::Oif(link) => *link = bridge,
+            RouteAttribute::MultiPath(hops) => hops
+                .iter_mut()
+                .filter(|hop| hop.interface_index == nic)
+                .for_each(|hop| hop.interface_index = bridge),
+            // IPv6 would share traffic between two routes of one metric.
+            RouteAttribute::Priority(metric)
+                if original.header.address_family == AddressFamily::Inet6 =>
+            {
+                *metric = metric.saturating_add(1)
+            }
+            _ => {}
+        }
+    }
+    copy
+}

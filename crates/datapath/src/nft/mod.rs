@@ -1,0 +1,183 @@
+//! nftables as data. All our tables are named `azcni`, and each is replaced whole, in one
+//! transaction, so that no packet ever meets half a rule set.
+
+mod expression;
+mod message;
+mod table;
+
+use std::{fmt, net::IpAddr};
+
+use ipnetwork::IpNetwork;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Inet = 1,
+    Bridge = 7,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub family: Family,
+    pub sets: Vec<Set>,
+    pub chains: Vec<Chain>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub name: String,
+    pub key: Vec<Kind>,
+    /// With one, it is a map.
+    pub value: Option<Kind>,
+}
+
+/// The numbers are those by which the `nft` program knows how to print a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ipv4 = 7,
+    Ipv6 = 8,
+    Mac = 9,
+    Link = 20,
+}
+
+/// An entry of a set. Every key of ours ends in the address of the pod that it is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Element {
+    pub family: Family,
+    pub set: String,
+    /// The link and MAC that come before the address, if any.
+    pub port: Option<(u32, [u8; 6])>,
+    pub address: IpAddr,
+    pub value: Option<[u8; 6]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub name: String,
+    /// The hook and priority of a chain that the kernel calls.
+    pub base: Option<(Hook, i32)>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Prerouting,
+    Input,
+    Forward,
+    Postrouting,
+    SourceNat,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// At most 100 bytes.
+    pub comment: String,
+    pub terms: Vec<Term>,
+}
+
+/// Using a field of some protocol also restricts the rule to that protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    InLink,
+    OutLink,
+    InGroup,
+    OutGroup,
+    Mark,
+    PacketType,
+    /// The link that the way back to the source takes if it is the one it came in by, else 0.
+    ReversePath,
+    ConnectionState,
+    ConnectionStatus,
+    ConnectionMark,
+    EtherType,
+    SourceMac,
+    DestinationMac,
+    Source,
+    Destination,
+    Source6,
+    Destination6,
+    ArpOperation,
+    ArpSourceMac,
+    ArpSource,
+    ArpTarget,
+    TcpPort,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Term {
+    Is(Field, Value),
+    IsNot(Field, Value),
+    /// The field, under a mask, has this value.
+    Masked(Field, Value, Value),
+    HasAnyBit(Field, u32),
+    In(Vec<Field>, String),
+
+    /// Sets the destination MAC to what the map has for the field, and fails if it has nothing.
+    Deliver(Field, String),
+    Write(Field, Value),
+    /// Sets the bits under a mask, and leaves the others, which are other programs'.
+    WriteBits(Field, u32, u32),
+    Accept,
+    Drop,
+    Return,
+    Jump(String),
+    ResetTcp,
+    Unreachable,
+    SourceNat(IpAddr),
+    Masquerade,
+}
+
+/// Bytes, in the order that the kernel has their field in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Value(Vec<u8>);
+
+impl Term {
+    pub fn to(destination: IpNetwork) -> Self {
+        let field = if destination.is_ipv4() { Field::Destination } else { Field::Destination6 };
+        Self::Masked(field, destination.mask().into(), destination.network().into())
+    }
+}
+
+impl From<u8> for Value {
+    fn from(number: u8) -> Self {
+        Self(vec![number])
+    }
+}
+
+/// A number in a packet.
+impl From<u16> for Value {
+    fn from(number: u16) -> Self {
+        Self(number.to_be_bytes().into())
+    }
+}
+
+/// A number that the kernel keeps about a packet.
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Self(number.to_ne_bytes().into())
+    }
+}
+
+impl From<[u8; 6]> for Value {
+    fn from(mac: [u8; 6]) -> Self {
+        Self(mac.into())
+    }
+}
+
+impl From<IpAddr> for Value {
+    fn from(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(address) => address.octets().into(),
+            IpAddr::V6(address) => address.octets().into(),
+        })
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Inet {
+            "nftables table inet azcni"
+        } else {
+            "nftables table bridge azcni"
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! Puts tables and elements into the kernel, and finds them there.
+
+use std::{collections::BTreeMap, io};
+
+use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner,
+    nftables::{
+        DataAttribute, ListAttribute, NfTablesMessage, RuleAttribute, SetElementAttribute,
+        SetElementList,
+    },
+    none::ControlMessage,
+};
+use nix::errno::Errno;
+
+use super::{
+    Chain, Element, Family, Hook, Kind, Rule, Set, Table, Value,
+    expression::compile,
+    message::{Attribute, bytes, data, emitted, nested, number, text},
+};
+use crate::{Error, Namespace, is, unless};
+
+const NAME: &str = "azcni";
+const SUBSYSTEM: u16 = 10;
+/// An attribute holds at most 64 KiB.
+const ELEMENTS_IN_A_MESSAGE: usize = 500;
+
+#[derive(Clone, Copy)]
+enum Verb {
+    NewTable = 0,
+    DeleteTable = 2,
+    NewChain = 3,
+    NewRule = 6,
+    GetRules = 7,
+    NewSet = 9,
+    NewElements = 12,
+    GetElements = 13,
+    DeleteElements = 14,
+}
+
+/// Every message starts with its table.
+fn message(family: Family, verb: Verb, attributes: &[Attribute]) -> NetfilterMessage {
+    let attributes = [&[text(1, NAME)], attributes].concat();
+    NetfilterMessage::new(
+        NetfilterHeader::new((family as u8).into(), 0, 0),
+        NfTablesMessage::Other { message_type: verb as u8, attributes },
+    )
+}
+
+impl Kind {
+    fn length(self) -> u32 {
+        match self {
+            Self::Ipv4 | Self::Link => 4,
+            Self::Mac => 6,
+            Self::Ipv6 => 16,
+        }
+    }
+}
+
+impl Set {
+    fn attributes(&self, id: u32) -> Vec<Attribute> {
+        let kind = self.key.iter().fold(0, |kinds, &kind| kinds << 6 | kind as u32);
+        let length = self.key.iter().map(|kind| kind.length().next_multiple_of(4)).sum();
+        let mut attributes =
+            vec![text(2, &self.name), number(4, kind), number(5, length), number(10, id)];
+        attributes.extend(
+            self.value.into_iter().flat_map(|value| {
+                [number(3, 8), number(6, value as u32), number(7, value.length())]
+            }),
+        );
+        attributes
+    }
+}
+
+impl Chain {
+    fn attributes(&self) -> Vec<Attribute> {
+        let base = self.base.into_iter().flat_map(|(hook, priority)| {
+            let (hook, kind) = match hook {
+                Hook::Prerouting => (0, "filter"),
+                Hook::Input => (1, "filter"),
+                Hook::Forward => (2, "filter"),
+                Hook::Postrouting => (4, "filter"),
+                Hook::SourceNat => (4, "nat"),
+            };
+            [nested(4, &[number(1, hook), number(2, priority.cast_unsigned())]), text(7, kind)]
+        });
+        [text(3, &self.name)].into_iter().chain(base).collect()
+    }
+
+    /// A rule's expressions, and its comment. That ends in a digest of the rule and its place, so
+    /// comparing comments is enough to compare rule sets.
+    fn compiled(&self, family: Family, rule: &Rule) -> (Vec<Attribute>, String) {
+        let expressions = compile(family, &rule.terms);
+        let digest =
+            sha1_smol::Sha1::from([emitted(&self.attributes()), emitted(&expressions)].concat())
+                .digest();
+        (expressions, format!("{} #{:.8}", rule.comment, digest.to_string()))
+    }
+}
+
+impl Element {
+    fn key(&self) -> Vec<u8> {
+        let port = self.port.map(|(link, mac)| [&link.to_ne_bytes()[..], &mac, &[0; 2]].concat());
+        [port.unwrap_or_default(), Value::from(self.address).0].concat()
+    }
+
+    fn entry(&self) -> Attribute {
+        let value = self.value.map(|mac| data(2, &mac));
+        nested(1, &[data(1, &self.key())].into_iter().chain(value).collect::<Vec<_>>())
+    }
+}
+
+fn elements(family: Family, verb: Verb, set: &str, entries: &[Attribute]) -> NetfilterMessage {
+    message(family, verb, &[text(2, set), nested(3, entries)])
+}
+
+impl Namespace {
+    /// Replaces the table, if there is one, with this one and those of `members` that belong in it.
+    pub fn install(&self, table: &Table, members: &[Element]) -> Result<(), Error> {
+        let family = table.family;
+        // Making it first lets the deletion succeed either way.
+        let mut batch = [Verb::NewTable, Verb::DeleteTable, Verb::NewTable]
+            .map(|verb| message(family, verb, &[]))
+            .to_vec();
+        batch.extend(
+            table
+                .sets
+                .iter()
+                .zip(1..)
+                .map(|(set, id)| message(family, Verb::NewSet, &set.attributes(id))),
+        );
+        batch.extend(
+            table.chains.iter().map(|chain| message(family, Verb::NewChain, &chain.attributes())),
+        );
+        for (chain, rule) in
+            table.chains.iter().flat_map(|chain| chain.rules.iter().map(move |rule| (chain, rule)))
+        {
+            let (expressions, comment) = chain.compiled(family, rule);
+            let annotation = [&[0, comment.len() as u8 + 1], comment.as_bytes(), &[0]].concat();
+            batch.push(message(
+                family,
+                Verb::NewRule,
+                &[text(2, &chain.name), nested(4, &expressions), bytes(7, &annotation)],
+            ));
+        }
+        let mut by_set = BTreeMap::<_, Vec<_>>::new();
+        for member in members.iter().filter(|member| member.family == family) {
+            by_set.entry(&member.set).or_default().push(member.entry());
+        }
+        for (set, entries) in by_set {
+            batch.extend(
+                entries
+                    .chunks(ELEMENTS_IN_A_MESSAGE)
+                    .map(|chunk| elements(family, Verb::NewElements, set, chunk)),
+            );
+        }
+        // That is how the kernel says that it has no such expression, chain type or family.
+        let lacking = |error: io::Error| {
+            if is(&error, Errno::ENOENT) || is(&error, Errno::EAFNOSUPPORT) {
+                Errno::EOPNOTSUPP.into()
+            } else {
+                error
+            }
+        };
+        self.transact(batch).map_err(lacking).map_err(Error::during(|| format!("set up {family}")))
+    }
+
+    /// Whether the kernel has exactly this table's rules. Elements are not compared.
+    pub fn has_table(&self, table: &Table) -> Result<bool, Error> {
+        let wanted = table
+            .chains
+            .iter()
+            .flat_map(|chain| chain.rules.iter().map(|rule| chain.compiled(table.family, rule).1));
+        Ok(self.rule_comments(table.family)?.into_iter().eq(wanted))
+    }
+
+    pub fn rule_comments(&self, family: Family) -> Result<Vec<String>, Error> {
+        let comment = |attributes: Vec<RuleAttribute>| {
+            let annotation = attributes.into_iter().find_map(|attribute| {
+                if let RuleAttribute::UserData(bytes) = attribute { Some(bytes) } else { None }
+            });
+            String::from_utf8_lossy(annotation.unwrap_or_default().get(2..).unwrap_or_default())
+                .trim_end_matches('\0')
+                .to_owned()
+        };
+        let replies = self
+            .query(message(family, Verb::GetRules, &[]))
+            .map_err(Error::during(|| format!("read {family}")))?;
+        Ok(replies
+            .filter_map(|reply| {
+                if let NfTablesMessage::NewRule(rule) = reply {
+                    Some(comment(rule.attributes))
+                } else {
+                    None
+                }
+            })
+            .collect())
+    }
+
+    pub(crate) fn add_element(&self, element: &Element) -> io::Result<()> {
+        self.transact(vec![elements(
+            element.family,
+            Verb::NewElements,
+            &element.set,
+            &[element.entry()],
+        )])
+    }
+
+    pub(crate) fn has_element(&self, element: &Element) -> io::Result<bool> {
+        Ok(self.keys(element)?.contains(&element.key()))
+    }
+
+    /// Deletes the set's entries for the element's address, whatever link and MAC they have.
+    pub(crate) fn delete_element(&self, element: &Element) -> io::Result<()> {
+        let address = Value::from(element.address).0;
+        let entries: Vec<_> = self
+            .keys(element)?
+            .iter()
+            .filter(|key| key.ends_with(&address))
+            .map(|key| nested(1, &[data(1, key)]))
+            .collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        unless(
+            self.transact(vec![elements(
+                element.family,
+                Verb::DeleteElements,
+                &element.set,
+                &entries,
+            )]),
+            &[Errno::ENOENT],
+        )
+        .map(drop)
+    }
+
+    /// Every key in the element's set.
+    fn keys(&self, element: &Element) -> io::Result<Vec<Vec<u8>>> {
+        let mut keys = Vec::new();
+        for reply in
+            self.query(message(element.family, Verb::GetElements, &[text(2, &element.set)]))?
+        {
+            let NfTablesMessage::NewSetElement(reply) = reply else { continue };
+            let lists = reply.attributes.into_iter().filter_map(|list| {
+                if let SetElementList::Elements(list) = list { Some(list) } else { None }
+            });
+            let entries = lists.flatten().filter_map(|entry| {
+                if let ListAttribute::Element(entry) = entry { Some(entry) } else { None }
+            });
+            keys.extend(entries.flatten().filter_map(|part| {
+                if let SetElementAttribute::Key(DataAttribute::Value(key)) = part {
+                    Some(key)
+                } else {
+                    None
+                }
+            }));
+        }
+        Ok(keys)
+    }
+
+    /// A table or set that is not there is empty, as it is on a kernel without nftables.
+    fn query(
+        &self,
+        question: NetfilterMessage,
+    ) -> io::Result<impl Iterator<Item = NfTablesMessage> + use<>> {
+        let replies = self.netfilter().and_then(|channel| channel.dump(question));
+        let replies = unless(
+            replies,
+            &[Errno::ENOENT, Errno::EINVAL, Errno::EPROTONOSUPPORT, Errno::EOPNOTSUPP],
+        )?
+        .unwrap_or_default();
+        Ok(replies.into_iter().filter_map(|reply| {
+            if let NetfilterMessageInner::NfTables(reply) = reply.inner {
+                Some(reply)
+            } else {
+                None
+            }
+        }))
+    }
+
+    fn transact(&self, changes: Vec<NetfilterMessage>) -> io::Result<()> {
+        let bracket = |control: ControlMessage| {
+            (NetfilterMessage::new(NetfilterHeader::new(0.into(), 0, SUBSYSTEM), control), 0)
+        };
+        let changes = changes.into_iter().map(|change| {
+            let adds = !matches!(&change.inner, NetfilterMessageInner::NfTables(NfTablesMessage::Other { message_type, .. })
+                if [Verb::DeleteTable as u8, Verb::DeleteElements as u8].contains(message_type));
+            (change, NLM_F_ACK | if adds { NLM_F_CREATE | NLM_F_APPEND } else { 0 })
+        });
+        let batch = [bracket(ControlMessage::BatchBegin)]
+            .into_iter()
+            .chain(changes)
+            .chain([bracket(ControlMessage::BatchEnd)]);
+        self.netfilter()?.batch(batch.collect())
+    }
+}

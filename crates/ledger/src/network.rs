@@ -1,0 +1,45 @@
+use std::{net::SocketAddr, ops::Not};
+
+use azcni_ipam::{Mac, Unknown};
+use ipnetwork::{IpNetwork, Ipv4Network};
+use serde::{Deserialize, Serialize};
+
+/// A network's settings as ADD or the installer last gave them, for whoever has no conflist to read.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NetworkSettings {
+    pub mode: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master: Option<String>,
+    /// The MAC of `master`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nic: Option<Mac>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<Ipv4Network>,
+    /// Whether its addresses come from another IPAM, and not from the pool.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub delegated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bridge: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub via_host: Vec<IpNetwork>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_hairpin: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub ip_masq: bool,
+    /// Empty for the default.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub non_masquerade: Vec<IpNetwork>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub block_metadata: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metadata_namespaces: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wireserver: Option<SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imds: Option<SocketAddr>,
+    #[serde(flatten)]
+    pub unknown: Unknown,
+}

@@ -1,0 +1,186 @@
+//! Sets up what all pods share. There may be no agent, so every ADD checks it, cheaply.
+
+use azcni_config::{Ipam, Network};
+use azcni_datapath::{Object, nft::Family};
+use azcni_ipam::Mac;
+use azcni_ledger::{Ledger, NetworkSettings, Subject, Wiring};
+
+use crate::{
+    Error, Node,
+    plan::{self, Layout},
+};
+
+impl Node {
+    /// Refuses a change between transparent and a bridged mode while pods live in the other.
+    pub fn admits(&self, _name: &str, network: &Network) -> Result<(), Error> {
+        match self.store.read() {
+            Ok(ledger) => self.admits_to(&ledger, network),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn admits_to(&self, ledger: &Ledger, network: &Network) -> Result<(), Error> {
+        let is_other = |wiring: &Wiring| wiring.bridged != network.mode.is_bridged();
+        for known in
+            ledger.attachments().iter().filter(|known| known.wiring.as_ref().is_some_and(is_other))
+        {
+            if self.is_alive(known)? {
+                let other =
+                    if network.mode.is_bridged() { "transparent" } else { "bridge or tunnel" };
+                let remedy = format!(
+                    "pod {} still runs here in {other} mode, so put the old mode back, or drain the node and delete its DaemonSet pods first",
+                    known.holder()
+                );
+                return Err(
+                    azcni_config::Error::invalid("mode", network.mode.as_str(), &remedy).into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Records a network's settings, and makes them reach its running pods now.
+    pub fn apply_settings(&self, name: &str, network: &Network) -> Result<(), Error> {
+        let name = azcni_ledger::AttachmentId::new(name, "", "").network;
+        let settings = self.settings(network)?;
+        let (ledger, _) = self.keep(|ledger, _| ledger.set_network(&name, settings))?;
+        if ledger.attachments().iter().all(|known| known.wiring.is_none()) {
+            return Ok(());
+        }
+        self.informed_ledger(&name, network)?;
+        let _turn = self.store.locks.work(Subject::DataPath)?;
+        self.install_tables(&self.layout(&self.store.read()?)?)
+    }
+
+    pub(crate) fn settings(&self, network: &Network) -> Result<NetworkSettings, Error> {
+        let master = network.master.as_deref().map(|name| self.master(name)).transpose()?;
+        Ok(NetworkSettings {
+            mode: network.mode.as_str().into(),
+            master: network.master.clone(),
+            nic: master.and_then(|link| link.mac).map(Mac),
+            subnet: if let Ipam::Pool(pool) = &network.ipam { pool.subnet } else { None },
+            delegated: matches!(network.ipam, Ipam::Delegate(_)),
+            mtu: network.mtu,
+            bridge: network.bridge.clone(),
+            via_host: network.via_host.clone(),
+            no_hairpin: network.no_hairpin,
+            ip_masq: network.ip_masq,
+            non_masquerade: network.non_masquerade.clone(),
+            block_metadata: network.block_metadata,
+            metadata_namespaces: network.metadata_namespaces.clone(),
+            wireserver: Some(network.wireserver),
+            imds: Some(network.imds),
+            ..NetworkSettings::default()
+        })
+    }
+
+    /// What the node lacks, in words.
+    pub(crate) fn node_differences(&self, layout: &Layout) -> Result<Vec<String>, Error> {
+        let unbridged = layout
+            .uplinks
+            .iter()
+            .filter(|uplink| layout.is_bridged(uplink) && uplink.bridge.is_none());
+        let mut missing: Vec<_> =
+            unbridged.map(|uplink| format!("a bridge over {}", uplink.link.name)).collect();
+        for table in layout.tables() {
+            missing.extend(
+                (!self.host.has_table(&table)?).then(|| format!("the rules of {}", table.family)),
+            );
+        }
+        for object in layout.node_objects() {
+            missing.extend((!self.host.has(&object)?).then(|| object.to_string()));
+        }
+        Ok(missing)
+    }
+
+    /// Makes the node fit for `layout`, and returns that with the NICs as they are then.
+    /// `network` is the one whose pod is about to be wired.
+    pub(crate) fn prepare<'a>(
+        &self,
+        layout: Layout<'a>,
+        wiring: &Wiring,
+        network: &Network,
+    ) -> Result<Layout<'a>, Error> {
+        if self.node_differences(&layout)?.is_empty() {
+            return Ok(layout);
+        }
+        let _turn = self.store.locks.work(Subject::DataPath)?;
+        // Another call may have done the work meanwhile, or have recorded newer settings.
+        let latest = self.store.read().unwrap_or_else(|_| layout.ledger.clone());
+        let before = self.layout(&latest)?;
+        let joining: Vec<_> = before
+            .uplinks
+            .iter()
+            .filter(|uplink| before.is_bridged(uplink) && !uplink.has_joined())
+            .collect();
+        let name = |uplink: &plan::Uplink| {
+            network.bridge.as_deref().filter(|_| wiring.nic == Some(uplink.mac))
+        };
+        let names = joining
+            .iter()
+            .map(|uplink| self.bridge_name(&before, uplink, name(uplink)))
+            .collect::<Result<Vec<_>, _>>()?;
+        // The tables go first. They fail where the kernel lacks something, and a bridge needs them.
+        self.install_tables(&before)?;
+        for (uplink, name) in joining.into_iter().zip(names) {
+            self.bridge(uplink, &name)?;
+        }
+        let after = self.layout(&latest)?;
+        self.install_tables(&after)?;
+        self.apply_node_objects(&after)?;
+        Ok(Layout { uplinks: after.uplinks, ..layout })
+    }
+
+    fn apply_node_objects(&self, layout: &Layout) -> Result<(), Error> {
+        let objects = layout.node_objects();
+        for uplink in layout.uplinks.iter().filter(|_| layout.has_ipv6()) {
+            // A node that forwards IPv6 stops learning its own routes, unless told to go on.
+            let accept_ra = |value| {
+                Object::Sysctl(format!("ipv6/conf/{}/accept_ra", uplink.routed().name), value)
+            };
+            if self.host.has(&accept_ra("1"))? {
+                self.host.ensure(&accept_ra("2"))?;
+            }
+        }
+        if objects.iter().any(|object| matches!(object, Object::Rule(_))) {
+            let stale =
+                self.host.rules()?.into_iter().filter(|rule| plan::is_stale(rule, &objects));
+            stale.map(Object::Rule).try_for_each(|rule| self.host.clear(&rule))?;
+        }
+        self.host.complete(&objects)?;
+        for uplink in layout.uplinks.iter().filter(|uplink| {
+            !uplink.link.up || (uplink.bridge.is_some() && !uplink.routed().running)
+        }) {
+            self.host.await_running(uplink.link.index)?;
+            self.host.await_running(uplink.routed().index)?;
+        }
+        Ok(())
+    }
+
+    /// Rewrites each table whose rules differ. Call it with the data path's lock held.
+    fn install_tables(&self, layout: &Layout) -> Result<(), Error> {
+        let mut due = Vec::new();
+        for table in layout.tables() {
+            if !self.host.has_table(&table)? {
+                due.push(table);
+            }
+        }
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut elements = layout.foreign_elements();
+        for (known, wiring) in layout.wired() {
+            // An ADD that has no link yet adds its own elements later.
+            let port = if wiring.bridged {
+                self.locate(known, wiring)?.map(|link| link.index)
+            } else {
+                Some(0)
+            };
+            elements
+                .extend(port.into_iter().flat_map(|port| layout.elements(known, wiring, port).0));
+        }
+        // The bridge family is the one more likely to be missing.
+        due.sort_by_key(|table| table.family == Family::Inet);
+        Ok(due.iter().try_for_each(|table| self.host.install(table, &elements))?)
+    }
+}

@@ -1,0 +1,123 @@
+//! Gives a recorded attachment its link, and applies its plan.
+
+use azcni_config::Network;
+use azcni_datapath::{Link, Object, Sandbox, Setting, Veth};
+use azcni_ipam::Mac;
+use azcni_ledger::{Attachment, Ledger, Subject, Wiring, marks};
+
+use crate::{
+    Attached, Error, Node,
+    plan::{self, Layout, Plan},
+};
+
+const ETHERNET_MTU: u32 = 1500;
+const LEAST_IPV6_MTU: u32 = 1280;
+
+impl Node {
+    /// Call with the node's, the address's and the link name's locks held.
+    pub(crate) fn wire(
+        &self,
+        ledger: &Ledger,
+        known: &Attachment,
+        wiring: &Wiring,
+        sandbox: &Sandbox,
+        network: &Network,
+    ) -> Result<Attached, Error> {
+        let layout = self.layout(ledger)?;
+        let uplink = layout.uplink(wiring);
+        if let Some(mac) =
+            wiring.nic.filter(|_| uplink.is_none() && (wiring.bridged || !wiring.delegated))
+        {
+            return Err(Error::NoUplink(mac));
+        }
+        let mtu = mtu(known, network, uplink.map(|uplink| uplink.link.mtu))?;
+        let layout = self.prepare(layout, wiring, network)?;
+
+        let pod_mac = plan::pod_mac(known, wiring);
+        let (host_name, pod_name) = (&*wiring.link, &*known.id.ifname);
+        let veth = Veth {
+            host_name,
+            host_mac: plan::HOST_MAC,
+            group: marks::GROUP,
+            pod_name,
+            pod_mac: pod_mac.0,
+            mtu,
+        };
+        let host_link = self.create_link(&veth, sandbox)?;
+
+        let plan = layout.plan(known, wiring, &host_link);
+        let born_with = |object: &&Object| matches!(object, Object::Link(_, setting) if setting.holds_for(&host_link) && !matches!(setting, Setting::Hairpin(_)));
+        plan.host
+            .iter()
+            .filter(|object| !born_with(object))
+            .try_for_each(|object| self.host.ensure(object))?;
+        self.apply_elements(&plan)?;
+        plan.pod.iter().try_for_each(|object| sandbox.ensure(object))?;
+        self.host.await_running(host_link.index)?;
+        Ok(Attached {
+            attachment: known.clone(),
+            wiring: wiring.clone(),
+            host_link,
+            pod_mac,
+            pod_mtu: mtu,
+        })
+    }
+
+    /// Puts back whatever is missing of an attachment that has its link.
+    pub(crate) fn rewire(
+        &self,
+        layout: &Layout,
+        known: &Attachment,
+        wiring: &Wiring,
+        ends: [Link; 2],
+        sandbox: &Sandbox,
+    ) -> Result<Attached, Error> {
+        let [host_link, pod_link] = ends;
+        let plan = layout.plan(known, wiring, &host_link);
+        self.host.complete(&plan.host)?;
+        self.apply_elements(&plan)?;
+        sandbox.complete(&plan.pod)?;
+        self.host.await_running(host_link.index)?;
+        let (pod_mac, pod_mtu) = (Mac(pod_link.mac.unwrap_or_default()), pod_link.mtu);
+        Ok(Attached {
+            attachment: known.clone(),
+            wiring: wiring.clone(),
+            host_link,
+            pod_mac,
+            pod_mtu,
+        })
+    }
+
+    fn apply_elements(&self, plan: &Plan) -> Result<(), Error> {
+        plan.forbidden
+            .iter()
+            .try_for_each(|element| self.host.clear(&Object::Element(element.clone())))?;
+        // A table that is being rewritten, from a view that lacks this pod, would lose them.
+        let _turn = (!plan.elements.is_empty())
+            .then(|| self.store.locks.work(Subject::DataPath))
+            .transpose()?;
+        Ok(plan
+            .elements
+            .iter()
+            .try_for_each(|element| self.host.ensure(&Object::Element(element.clone())))?)
+    }
+}
+
+fn mtu(
+    known: &Attachment,
+    network: &Network,
+    of_nic: Option<u32>,
+) -> Result<u32, azcni_config::Error> {
+    let mtu = network.mtu.or(of_nic).unwrap_or(ETHERNET_MTU);
+    let refuse = |remedy: String| Err(azcni_config::Error::invalid("mtu", mtu, &remedy));
+    match of_nic {
+        // A bridge drops a frame that is too large for the NIC, and tells nobody.
+        Some(most) if network.mode.is_bridged() && mtu > most => {
+            refuse(format!("the NIC's is {most}, so use at most that"))
+        }
+        _ if mtu < LEAST_IPV6_MTU && known.ips().any(|address| address.is_ipv6()) => {
+            refuse(format!("IPv6 needs at least {LEAST_IPV6_MTU}"))
+        }
+        _ => Ok(mtu),
+    }
+}
