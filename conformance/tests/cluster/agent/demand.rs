@@ -15,6 +15,13 @@ const RUNNING: usize = 1;
 pub fn only_pods_that_need_an_address_count(member: &Member) {
     let (cluster, node) = (member.cluster, member.worker.name());
     cluster.step("the first claim's surplus goes back");
+    // The release leaves one fewer if it comes before the running pod is bound.
+    cluster.until("at most --warm are spare", || member.held() <= RUNNING + WARM);
+
+    cluster.step("an annotation resizes the pool");
+    member.annotate("azcni.io/warm=40");
+    member.settles_at(RUNNING + 40);
+    member.annotate("azcni.io/warm-");
     member.settles_at(RUNNING + WARM);
 
     cluster.step("an annotation stops all writes, and a bad one is ignored");
@@ -37,12 +44,6 @@ pub fn only_pods_that_need_an_address_count(member: &Member) {
     cluster.until("the agent claims", || member.held() > RUNNING + WARM);
     assert_eq!(member.held(), RUNNING + 6 + WARM);
     remove_parked(member);
-
-    cluster.step("an annotation resizes the pool");
-    member.annotate("azcni.io/warm=40");
-    member.settles_at(RUNNING + 40);
-    member.annotate("azcni.io/warm-");
-    member.settles_at(RUNNING + WARM);
 }
 
 pub fn a_burst_costs_few_writes_and_is_given_back(lab: &Lab, member: &Member) {
