@@ -7,7 +7,7 @@ use azcni_ipam::{Mac, gateway_of};
 use azcni_ledger::{Attachment, Wiring, marks};
 use ipnetwork::{IpNetwork, Ipv4Network, Ipv6Network};
 
-use super::{Layout, NIC_MARK, bridge_table, inet_table, node::BY_SOURCE, sysctl};
+use super::{Layout, NIC_MARK, Uplink, bridge_table, inet_table, node::BY_SOURCE, sysctl};
 
 pub const EVERYWHERE: IpNetwork =
     IpNetwork::V4(Ipv4Network::new_checked(Ipv4Addr::UNSPECIFIED, 0).unwrap());
@@ -42,11 +42,12 @@ pub struct Plan {
 impl Layout<'_> {
     pub fn plan(&self, attachment: &Attachment, wiring: &Wiring, host_link: &Link) -> Plan {
         let mut host = host_link_objects(attachment, wiring, host_link, self.bridge_of(wiring));
-        host.extend(self.routing(
-            attachment,
-            wiring,
-            self.bridge_of(wiring).unwrap_or(host_link.index),
-        ));
+        host.extend(routing(attachment, wiring, self.bridge_of(wiring).unwrap_or(host_link.index)));
+        let secondary = self
+            .marked()
+            .skip(1)
+            .find(|(uplink, _)| Some(uplink.mac) == wiring.nic && !wiring.delegated);
+        host.extend(secondary.into_iter().flat_map(|(uplink, _)| source_rules(attachment, uplink)));
         let (elements, forbidden) = self.elements(attachment, wiring, host_link.index);
         Plan {
             host,
@@ -76,60 +77,55 @@ impl Layout<'_> {
     /// What does not go with the attachment's link, whatever the settings were when it was made.
     pub fn leftovers(&self, attachment: &Attachment, wiring: &Wiring) -> Vec<Object> {
         let uplink = self.uplink(wiring);
-        let routing = self.routing(attachment, wiring, self.bridge_of(wiring).unwrap_or_default());
-        let routing = routing
-            .into_iter()
-            .filter(|object| matches!(object, Object::Rule(_)) || self.bridge_of(wiring).is_some());
+        let mut objects = self
+            .bridge_of(wiring)
+            .map(|bridge| routing(attachment, wiring, bridge))
+            .unwrap_or_default();
+        objects.extend(uplink.into_iter().flat_map(|uplink| source_rules(attachment, uplink)));
         let bridged = uplink
             .filter(|_| wiring.bridged)
             .into_iter()
             .flat_map(|uplink| bridge_table::elements(uplink, attachment, wiring, 0));
-        routing
-            .chain(
-                inet_table::possible_exemptions(attachment)
-                    .into_iter()
-                    .chain(bridged)
-                    .map(Object::Element),
-            )
-            .collect()
+        objects.extend(
+            inet_table::possible_exemptions(attachment)
+                .into_iter()
+                .chain(bridged)
+                .map(Object::Element),
+        );
+        objects
     }
 
     fn bridge_of(&self, wiring: &Wiring) -> Option<u32> {
         Some(self.uplink(wiring).filter(|_| wiring.bridged)?.bridge.as_ref()?.index)
     }
+}
 
-    /// How the host reaches the pod through `link`, and which NIC the pod's packets leave by.
-    fn routing(&self, attachment: &Attachment, wiring: &Wiring, link: u32) -> Vec<Object> {
-        let mut objects = Vec::new();
-        for address in attachment.ips() {
-            objects.push(Object::Route(Route {
-                metric: metric(address, 0),
-                ..Route::on_link(address.into(), link)
-            }));
-            objects.extend(wiring.bridged.then(|| {
-                Object::Neighbour(Neighbour { link, address, mac: pod_mac(attachment, wiring).0 })
-            }));
-        }
-        let is_secondary = |uplink: &&super::Uplink| {
-            self.uplinks.first().is_some_and(|first| first.mac != uplink.mac || !first.pooled)
-        };
-        if let Some(uplink) =
-            self.uplink(wiring).filter(|uplink| !wiring.delegated && is_secondary(uplink))
-        {
-            let rule = Rule {
-                priority: BY_SOURCE,
-                table: uplink.table(),
-                mark: Some((0, NIC_MARK)),
-                ..Rule::default()
-            };
-            objects.extend(
-                attachment
-                    .ipv4()
-                    .map(|source| Object::Rule(Rule { source: Some(source.into()), ..rule })),
-            );
-        }
-        objects
+/// How the host reaches the pod through `link`.
+fn routing(attachment: &Attachment, wiring: &Wiring, link: u32) -> Vec<Object> {
+    let mut objects = Vec::new();
+    for address in attachment.ips() {
+        objects.push(Object::Route(Route {
+            metric: metric(address, 0),
+            ..Route::on_link(address.into(), link)
+        }));
+        let neighbour = Neighbour { link, address, mac: pod_mac(attachment, wiring).0 };
+        objects.extend(wiring.bridged.then_some(Object::Neighbour(neighbour)));
     }
+    objects
+}
+
+/// Sends the pod's packets out by its own NIC, unless their connection is marked for another.
+fn source_rules(attachment: &Attachment, uplink: &Uplink) -> Vec<Object> {
+    let rule = Rule {
+        priority: BY_SOURCE,
+        table: uplink.table(),
+        mark: Some((0, NIC_MARK)),
+        ..Rule::default()
+    };
+    attachment
+        .ipv4()
+        .map(|source| Object::Rule(Rule { source: Some(source.into()), ..rule }))
+        .collect()
 }
 
 fn host_link_objects(
