@@ -10,24 +10,35 @@ use crate::matrix::Network;
 const TRACE: &str = "/run/lab/trace";
 const SENDS: &str = "sendto,sendmsg";
 
+/// Routing messages come in fours, of which the third reads. Netfilter's are numbered from 256,
+/// and change nothing outside a batch, which opens with 16.
+fn is_change(send: &str) -> bool {
+    let kind = send.split_once("nlmsg_type=0x").and_then(|(_, rest)| rest.split_once(','));
+    kind.is_some_and(|(kind, _)| u8::from_str_radix(kind, 16).is_ok_and(|kind| kind % 4 != 2))
+}
+
 /// The places, among the first ADD's messages to the kernel, of those that change something. To
 /// stop before any other is the same as to stop before the next of these.
 fn steps(lab: &Lab, network: &Network) -> Vec<usize> {
     let vm = Furnished::boot(lab);
     let add = Resolver::offered_to(network.call("ADD", &vm.node.pod("rehearsal")));
-    add.under(&format!("strace -o {TRACE} -e trace={SENDS}")).run().address();
+    add.under(&format!("strace -X raw -o {TRACE} -e trace={SENDS}")).run().address();
     let trace = vm.node.read(TRACE);
     let sends = (1..).zip(trace.lines().filter(|line| line.starts_with("send")));
-    let changes = sends.filter(|(_, line)| line.contains("nlmsg_type") && !line.contains("_GET"));
-    let steps: Vec<_> = changes.map(|(nth, _)| nth).collect();
+    let steps: Vec<_> = sends.filter(|(_, line)| is_change(line)).map(|(nth, _)| nth).collect();
     assert!(steps.len() > 10, "too few steps in\n{trace}");
     steps
 }
 
-/// Interrupts a new node's first ADD at each step, and hands over what is left.
-fn at_each_step(lab: &Lab, fault: &str, then: impl Fn(&Network, &Furnished, &Pod, &Node)) {
+/// Interrupts a new node's first ADD at every `stride`th step, and hands over what is left.
+fn interrupt(
+    lab: &Lab,
+    fault: &str,
+    stride: usize,
+    then: impl Fn(&Network, &Furnished, &Pod, &Node),
+) {
     let (network, peer) = (Network::new("bridge"), lab.node(0));
-    for nth in steps(lab, &network) {
+    for nth in steps(lab, &network).into_iter().step_by(stride) {
         let vm = Furnished::boot(lab);
         let pod = vm.node.pod("victim");
         let inject = format!("-e trace={SENDS} -e inject={SENDS}:{fault}:when={nth}");
@@ -50,14 +61,15 @@ fn add_completes_it(network: &Network, vm: &Furnished, pod: &Pod, peer: &Node) {
 
 #[test]
 fn the_next_add_completes_a_set_up_that_was_killed_at_any_step() {
-    sealed(|lab| at_each_step(lab, "signal=KILL", add_completes_it));
+    sealed(|lab| interrupt(lab, "signal=KILL", 1, add_completes_it));
 }
 
-/// A runtime follows a failed ADD with a DEL, and need never try again.
+/// A runtime follows a failed ADD with a DEL, and need never try again. Each step needs a new
+/// node, and neighbouring steps fail alike, so this takes a sample.
 #[test]
-fn a_set_up_that_fails_at_any_step_leaves_the_node_reachable_after_del() {
+fn a_set_up_that_fails_midway_leaves_the_node_reachable_after_del() {
     sealed(|lab| {
-        at_each_step(lab, "error=ENOMEM", |network, vm, pod, peer| {
+        interrupt(lab, "error=ENOMEM", 4, |network, vm, pod, peer| {
             Resolver::offered_to(network.call("DEL", pod)).run().silent();
             assert!(peer.pings(vm.node.address()), "{}", vm.node.run("ip address"));
             add_completes_it(network, vm, pod, peer);

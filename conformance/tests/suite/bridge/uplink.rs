@@ -44,6 +44,8 @@ impl Furnished {
         assert_eq!((&nic["master"], &nic["mtu"]), (&json!(BRIDGE), &json!(1400)));
         assert_eq!(nic["address"], self.node.nic().mac());
         assert!(self.node.list("-4 address show dev eth0").is_empty(), "{nic}");
+        let stale = self.node.list("-6 route show root fd00::/8 dev eth0");
+        assert!(stale.is_empty(), "a port cannot use {stale:?}");
         self.resolver.assert_serves(BRIDGE);
     }
 }
@@ -59,6 +61,10 @@ fn belongings(node: &Node, name: &str) -> BTreeSet<String> {
     for mut route in node.list(&format!("route show table all dev {name}")) {
         // These say how a route is doing, such as `linkdown`, and not what it is.
         route["flags"].as_array_mut().unwrap().retain(|flag| flag == "onlink");
+        if route["dst"].as_str().unwrap().contains(':') {
+            // IPv6 metrics have a test of their own.
+            route.as_object_mut().unwrap().remove("metric");
+        }
         if route["table"] != "local" && route["dst"] != "fe80::/64" {
             all.insert(route.to_string());
         }
@@ -76,6 +82,17 @@ fn the_node_keeps_its_addresses_routes_dns_mac_and_mtu(lab: &Lab, network: &Netw
     network.del(&pod);
     vm.assert_moved();
     assert!(vm.node.pings(peer.address()));
+}
+
+#[test]
+fn ipv6_routes_keep_their_metrics_and_so_their_rank_against_other_links() {
+    sealed(|lab| {
+        let node = Furnished::boot(lab).node;
+        Network::new("bridge").start(&node, "web");
+        let routes = node.list("-6 route show fd00:2::/64");
+        let found: Vec<_> = routes.iter().map(|route| (&route["dev"], &route["metric"])).collect();
+        assert_eq!(found, [(&json!(BRIDGE), &json!(200))]);
+    });
 }
 
 #[test]

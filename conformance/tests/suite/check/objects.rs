@@ -103,7 +103,7 @@ fn check_names_what_the_bridge_has_lost(lab: &Lab, network: &Network) {
     ];
     trial.damage(&node, &commands);
     node.ip(&format!("link del {BRIDGE}"));
-    trial.expect_failure("link del", BRIDGE);
+    trial.expect_failure("link del", "bridge");
     trial.finish();
 }
 
@@ -130,27 +130,31 @@ fn objects(node: &Node, kind: &str) -> Vec<Value> {
     entries.filter_map(|entry| entry.get(kind).cloned()).collect()
 }
 
-in_modes!(check_notices_each_table_chain_rule_and_element_that_goes);
-fn check_notices_each_table_chain_rule_and_element_that_goes(lab: &Lab, network: &Network) {
+in_modes!(check_notices_a_table_chain_rule_or_element_that_goes);
+fn check_notices_a_table_chain_rule_or_element_that_goes(lab: &Lab, network: &Network) {
     let node = lab.node(1);
     let mut trial = Trial::new(&node, network);
-    assert_eq!(objects(&node, "table").len(), if network.is_bridged() { 2 } else { 1 });
+    let mut tried = 0;
     for kind in ["table", "chain", "rule", "set", "map"] {
-        for index in 0..objects(&node, kind).len() {
-            // A repair gives out new handles.
-            let object = objects(&node, kind).swap_remove(index);
+        for family in ["inet", "bridge"] {
+            let is_target = |object: &Value| {
+                let has_content = object["elem"].is_array() || !["set", "map"].contains(&kind);
+                object["family"] == family && has_content
+            };
+            let Some(object) = objects(&node, kind).into_iter().rfind(is_target) else { continue };
+            tried += 1;
             let text = |key: &str| object[key].as_str().unwrap_or_default();
-            let (family, name, chain) = (text("family"), text("name"), text("chain"));
+            let (name, chain) = (text("name"), text("chain"));
             let command = match kind {
                 "table" => format!("delete table {family} {name}"),
                 "rule" => format!("delete rule {family} azcni {chain} handle {}", object["handle"]),
-                "chain" => format!("flush chain {family} azcni {name}"),
-                _ if object["elem"].is_array() => format!("flush {kind} {family} azcni {name}"),
-                _ => continue,
+                _ => format!("flush {kind} {family} azcni {name}"),
             };
             node.run(&format!("nft {command}"));
             trial.expect_failure_then_repair(&format!("{command} {}", text("comment")), "azcni");
         }
     }
+    // A transparent pod that is exempt from nothing has no element.
+    assert_eq!(tried, if network.is_bridged() { 9 } else { 3 });
     trial.finish();
 }

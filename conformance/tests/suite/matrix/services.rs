@@ -106,7 +106,7 @@ fn failed_lookups(lab: &Lab, mode: &str) -> usize {
         stop.store(true, Ordering::Relaxed);
         (outcome.unwrap(), threads.map(|thread| thread.join().unwrap()))
     });
-    eprintln!("{mode}: {failed} of {made} paired lookups failed\n{}", node.run("conntrack -S"));
+    eprintln!("{mode}: {failed} of {made} paired lookups failed");
     assert!(failed < made && !served.contains(&0), "the servers answered {served:?}");
     failed
 }
