@@ -106,10 +106,15 @@ fn a_nic_with_no_link_is_not_claimed_on_and_the_log_says_why() {
 #[test]
 fn a_wiped_address_is_claimed_back_on_the_nic_that_its_pod_is_wired_to() {
     in_quick_lab(|lab| {
-        let (node, peer) = (boot_with_two(lab, Kind::Standalone, [8, 8]), lab.node(0));
-        let _agent = start_warm(&node);
+        let (node, peer) = (lab.node(0), lab.node(0));
+        node.add_nic(node.nic().subnet, 1);
         let pod = node.pod("web");
         let address = add_patiently_with(&pod, &json!({"master": "eth1"}));
+        let _agent = start(&node, FOUR);
+        until("the pinned NIC was warm", || node.pool().len() == 1 + 4);
+        assert!(held(&node).is_empty());
+        // The pod keeps its NIC when its network's pin goes.
+        node.pod("other").add();
         lab.change(|vnet| vnet.release(address));
         until("the address was back", || on_second(&node).contains(&address));
         until("the pod answered", || peer.pings(address));
