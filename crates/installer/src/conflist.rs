@@ -83,9 +83,10 @@ pub fn compose(
     Composed { document, notices }
 }
 
-/// Our own entry: the defaults, or v1's entry, with the operator's keys on top.
+/// Our own entry: the defaults, or v1's entry, with the operator's keys on top. v1's gets none of
+/// the defaults, since its pods may rely on their own address and on the node's identity.
 pub fn entry(wishes: &Wishes, v1: Option<&Value>) -> Value {
-    let mut entry = json!({"type": PLUGIN, "mode": "transparent", "ipMasq": false, "blockMetadata": false, "ipam": {"type": IPAM_NAMES[0]}});
+    let mut entry = json!({"type": PLUGIN, "mode": "transparent", "ipMasq": true, "blockMetadata": true, "ipam": {"type": IPAM_NAMES[0]}});
     if let Some(v1) = v1 {
         entry = v1.clone();
         let mode = get(v1, "mode").and_then(Value::as_str).filter(|mode| !mode.is_empty());

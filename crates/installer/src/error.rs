@@ -16,6 +16,12 @@ pub enum Error {
     Occupied { file: String, kind: String },
     #[error("the new azcni binary does not accept the new conflist, so nothing was changed: {0}")]
     Check(String),
+    #[error("the new conflist does not suit the pods on this node, so nothing was changed: {0}")]
+    NotAdmitted(azcni_node::Error),
+    #[error(
+        "the conflist is in place, but its settings have not reached the running pods: {0}{hint}", hint = privilege(.0)
+    )]
+    NotApplied(azcni_node::Error),
     #[error("the conflist cannot be made from {origin}: {cause}, in that file or by a flag")]
     Inherited { origin: String, cause: azcni_config::Error },
     #[error("gave up after {timeout:?} (--timeout) of waiting for {reason}")]
@@ -38,6 +44,16 @@ impl Error {
             None => name.into(),
         };
         Self::Setting { setting, cause: cause.to_string() }
+    }
+}
+
+/// The other causes bring their own remedy.
+fn privilege(cause: &azcni_node::Error) -> &'static str {
+    match cause {
+        azcni_node::Error::Kernel(_) | azcni_node::Error::Ledger(_) => {
+            "; check that the installer has NET_ADMIN and a writable /run/azcni"
+        }
+        _ => "",
     }
 }
 

@@ -109,13 +109,13 @@ pub struct KeyFlags {
     /// The plugin's log level: error, warn, info or debug
     #[arg(long)]
     pub log_level: Option<String>,
-    /// Masquerade to the primary address outside --non-masquerade-cidrs
+    /// Masquerade to the primary address outside --non-masquerade-cidrs [default: true]
     #[arg(long)]
     pub ip_masq: Option<bool>,
     /// Destinations that see the pod's own address
     #[arg(long, value_delimiter = ',')]
     pub non_masquerade_cidrs: Option<Vec<String>>,
-    /// Keep pods from the instance metadata service
+    /// Keep pods from the instance metadata service [default: true]
     #[arg(long)]
     pub block_metadata: Option<bool>,
     /// Namespaces that --block-metadata spares

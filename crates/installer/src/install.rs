@@ -1,6 +1,11 @@
 //! One pass over the node: whatever is not as it should be is put right, in a safe order.
 
-use std::{collections::BTreeSet, env, fs, mem, os::unix::fs::PermissionsExt};
+use std::{
+    collections::BTreeSet,
+    env, fs, mem,
+    os::unix::fs::PermissionsExt,
+    time::{Duration, Instant},
+};
 
 use azcni_config::{Ipam, Network};
 use azcni_node::Node;
@@ -14,9 +19,14 @@ use crate::{
     flags::Flags,
     folder,
     neighbours::{self, Survey},
-    probe,
+    pods, probe,
     wishes::Wishes,
 };
+
+/// How long kubelet lets a sandbox take, and so how long a call with an old conflist may last.
+const LONGEST_CALL: Duration = Duration::from_secs(240);
+const SOONEST_LOOK: Duration = Duration::from_secs(1);
+const LATEST_LOOK: Duration = Duration::from_secs(10);
 
 pub enum Progress {
     Done,
@@ -30,6 +40,8 @@ pub struct Installer<'a> {
     binaries: Binaries,
     /// Our conflist as last seen, with others' entries, to put back should it be lost.
     remembered: Option<Value>,
+    /// When this process last put a conflist in the place of another.
+    replaced_at: Option<Instant>,
     /// What this pass and the one before it said, so that a standing notice is logged once.
     said: BTreeSet<String>,
     said_before: BTreeSet<String>,
@@ -48,6 +60,7 @@ impl<'a> Installer<'a> {
             wishes,
             binaries,
             remembered: None,
+            replaced_at: None,
             said: BTreeSet::new(),
             said_before: BTreeSet::new(),
         };
@@ -73,6 +86,13 @@ impl<'a> Installer<'a> {
             _ => {}
         }
         outcome
+    }
+
+    /// When the next pass is due even if no file changes. A call that began with the old conflist
+    /// brings the old settings back, and leaves no trace in the folders.
+    pub fn next_look(&self) -> Option<Duration> {
+        let age = self.replaced_at?.elapsed();
+        (age < LONGEST_CALL).then(|| age.clamp(SOONEST_LOOK, LATEST_LOOK))
     }
 
     pub fn report(&mut self, error: &Error) {
@@ -104,6 +124,9 @@ impl<'a> Installer<'a> {
         let readable =
             path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o400 != 0);
         let is_current = survey.ours.as_ref() == Some(&document) && readable;
+        if !is_current && !self.flags.binaries_only {
+            pods::admit(network_name(&document), &network)?;
+        }
 
         let stage = || folder::stage(&path, 0o644, format!("{document:#}\n").as_bytes());
 
@@ -119,8 +142,11 @@ impl<'a> Installer<'a> {
         }
         self.install_binaries(&document, is_current)?;
         self.restrain_cloud_init();
-        if self.flags.binaries_only || is_current {
+        if self.flags.binaries_only {
             return Ok(Progress::Done);
+        }
+        if is_current {
+            return self.reach_pods(&document, &network);
         }
         let staged = match staged {
             Some(staged) => staged,
@@ -134,7 +160,17 @@ impl<'a> Installer<'a> {
         }
         staged.commit()?;
         tracing::info!("wrote {}", path.display());
-        self.remembered = Some(document);
+        if !is_first || survey.v1.is_some() {
+            self.replaced_at = Some(Instant::now());
+        }
+        self.remembered = Some(document.clone());
+        self.reach_pods(&document, &network)
+    }
+
+    fn reach_pods(&mut self, document: &Value, network: &Network) -> Result<Progress, Error> {
+        if let Some(notice) = pods::apply(network_name(document), network)? {
+            self.warn(&notice);
+        }
         Ok(Progress::Done)
     }
 
@@ -174,7 +210,7 @@ impl<'a> Installer<'a> {
         let program = replacements
             .first()
             .map_or_else(|| self.binaries.dir.join(PLUGIN), |first| first.staged.path.clone());
-        probe::check(&program, document)?.iter().for_each(|warning| self.warn(warning));
+        probe::check(&program, document)?;
         replacements.into_iter().try_for_each(|replacement| self.binaries.commit(replacement))
     }
 
@@ -220,6 +256,10 @@ impl<'a> Installer<'a> {
     fn is_news(&mut self, text: &str) -> bool {
         self.said.insert(text.into()) && !self.said_before.contains(text)
     }
+}
+
+fn network_name(document: &Value) -> &str {
+    conflist::get(document, "name").and_then(Value::as_str).unwrap_or_default()
 }
 
 fn main_network(document: &Value) -> Result<Network, azcni_config::Error> {

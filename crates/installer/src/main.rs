@@ -8,6 +8,7 @@ mod flags;
 mod folder;
 mod install;
 mod neighbours;
+mod pods;
 mod probe;
 mod uninstall;
 mod watch;
@@ -88,7 +89,7 @@ fn keep(installer: &mut Installer, flags: &Flags) -> Result<(), Error> {
         match installer.pass() {
             Ok(Progress::Done) if watching => {
                 pause = FIRST_PAUSE;
-                watch.wait(None);
+                watch.wait(installer.next_look());
                 continue;
             }
             Ok(_) => {}

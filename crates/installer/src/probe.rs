@@ -49,15 +49,15 @@ pub fn versions(program: &Path) -> Binary {
     }
 }
 
-/// Has the plugin at `program` check a conflist, and returns its warnings.
-pub fn check(program: &Path, conflist: &Value) -> Result<Vec<String>, Error> {
+/// Has the plugin at `program` check a conflist.
+pub fn check(program: &Path, conflist: &Value) -> Result<(), Error> {
     let mut command = Command::new(program);
     command.arg("--check").env_remove("CNI_COMMAND");
     let output = run(command, conflist.to_string()).map_err(Error::Check)?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
     if output.status.success() && output.stdout.trim_ascii() == PLUGIN_MARK.as_bytes() {
-        return Ok(stderr.lines().map(str::to_owned).collect());
+        return Ok(());
     }
+    let stderr = String::from_utf8_lossy(&output.stderr);
     Err(Error::Check(format!("{} ({})", stderr.trim(), output.status)))
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use azcni_conformance::{Host, sealed};
+use azcni_conformance::{Host, LEDGER, sealed};
 use serde_json::Value;
 
 use super::site::{BIN, CONF, CONFLIST, Site, bin, mentions};
@@ -55,6 +55,10 @@ fn each_file_is_synced_then_renamed_in_its_folder_and_the_conflist_is_last() {
         for (at, line) in trace.lines().enumerate() {
             let paths: Vec<_> = line.split('"').skip(1).step_by(2).collect();
             let [from, to] = paths[..] else { continue };
+            // The ledger ends with the boot, and is no part of the installation.
+            if to == LEDGER {
+                continue;
+            }
             let folder = |path: &str| path.rsplit_once('/').unwrap().0.to_owned();
             assert_eq!(folder(from), folder(to), "{line}");
             let synced = |line: &str| line.contains("sync(") && line.contains(&format!("<{from}>"));

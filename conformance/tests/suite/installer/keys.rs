@@ -15,8 +15,8 @@ fn every_key() -> Value {
             "nameservers": ["10.0.0.53", "10.0.0.54"], "domain": "example.test",
             "search": ["a.test", "b.test"], "options": ["ndots:2", "rotate"],
         },
-        "logLevel": "debug", "ipMasq": true, "nonMasqueradeCIDRs": ["10.0.0.0/8", "192.0.2.0/24"],
-        "blockMetadata": true, "metadataNamespaces": ["kube-system", "identity"],
+        "logLevel": "debug", "ipMasq": false, "nonMasqueradeCIDRs": ["10.0.0.0/8", "192.0.2.0/24"],
+        "blockMetadata": false, "metadataNamespaces": ["kube-system", "identity"],
         "wireserverUrl": "http://127.0.0.1:9080", "imdsUrl": "http://127.0.0.1:9081",
         "ipam": {
             "type": "azure-vnet-ipam", "environment": "fileIpam", "subnet": "10.0.0.0/22",
@@ -28,8 +28,8 @@ fn every_key() -> Value {
 const EVERY_FLAG: &str = "--mode bridge --master eth0 --bridge azure7 --mtu 1400
     --ips-to-route-via-host 10.7.0.10,10.7.0.11 --disable-hairpin-on-host-interface
     --dns-nameservers 10.0.0.53,10.0.0.54 --dns-domain example.test --dns-search a.test,b.test
-    --dns-options ndots:2,rotate --log-level debug --ip-masq
-    --non-masquerade-cidrs 10.0.0.0/8,192.0.2.0/24 --block-metadata
+    --dns-options ndots:2,rotate --log-level debug --ip-masq=false
+    --non-masquerade-cidrs 10.0.0.0/8,192.0.2.0/24 --block-metadata=false
     --metadata-namespaces kube-system,identity
     --wireserver-url http://127.0.0.1:9080 --imds-url http://127.0.0.1:9081
     --ipam-type azure-vnet-ipam --ipam-environment fileIpam --ipam-subnet 10.0.0.0/22
@@ -62,7 +62,7 @@ fn the_default_conflist_has_only_what_is_needed() {
         let mut entry = site.entry();
         entry.as_object_mut().unwrap().remove("capabilities");
         let expected = json!({
-            "type": "azcni", "mode": "transparent", "ipMasq": false, "blockMetadata": false,
+            "type": "azcni", "mode": "transparent", "ipMasq": true, "blockMetadata": true,
             "wireserverUrl": site.node.wireserver().url(), "imdsUrl": "http://127.0.0.1:8081",
             "ipam": {"type": "azcni-ipam"},
         });

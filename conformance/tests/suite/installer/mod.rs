@@ -7,6 +7,7 @@ mod cloud_init;
 mod disks;
 mod keys;
 mod neighbours;
+mod running_pods;
 mod site;
 mod sleeping;
 mod uninstall;

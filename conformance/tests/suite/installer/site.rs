@@ -230,15 +230,26 @@ impl Site {
     /// Has `cnitool` add a pod with nothing but the installed files, and returns its address.
     #[track_caller]
     pub fn serve(&self, pod: &Pod) -> Ipv4Addr {
-        let mut command = self.node.command("cnitool");
-        command.args(["add", self.conflist()["name"].as_str().unwrap(), &pod.netns]);
-        command.envs([("CNI_PATH", BIN), ("NETCONFPATH", CONF), ("CNI_ARGS", &pod.args())]);
-        let output = self.output(&mut command);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let result: Value = serde_json::from_slice(&self.cnitool("add", pod)).unwrap();
         let address = result["ips"][0]["address"].as_str().unwrap();
         assert!(pod.pings(self.node.address()));
         address.parse::<Ipv4Network>().unwrap().ip()
+    }
+
+    /// Undoes [`Self::serve`].
+    #[track_caller]
+    pub fn evict(&self, pod: &Pod) {
+        self.cnitool("del", pod);
+    }
+
+    #[track_caller]
+    fn cnitool(&self, verb: &str, pod: &Pod) -> Vec<u8> {
+        let mut command = self.node.command("cnitool");
+        command.args([verb, self.conflist()["name"].as_str().unwrap(), &pod.netns]);
+        command.envs([("CNI_PATH", BIN), ("NETCONFPATH", CONF), ("CNI_ARGS", &pod.args())]);
+        let output = self.output(&mut command);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
     }
 }
 

@@ -49,6 +49,9 @@ fn the_mode_keys_and_chain_of_v1_are_inherited() {
         for (key, value) in keys.as_object().unwrap() {
             assert_eq!(&site.entry()[key], value, "{key}");
         }
+        for key in ["ipMasq", "blockMetadata"] {
+            assert!(site.entry()[key].is_null(), "v1 had no {key}");
+        }
         assert_eq!(site.chained(), ["portmap"]);
         assert_eq!(site.conflist()["plugins"][1]["snat"], true);
         assert_eq!(site.node.read(&conf("10-azure.conflist")), theirs);

@@ -1,0 +1,175 @@
+//! What a new conflist does to the pods that run already.
+
+use std::io::ErrorKind;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use azcni_conformance::traffic::dial;
+use azcni_conformance::{Host, IMDS, IMDS_PORT, INTERNET, Pod, eventually, sealed};
+use serde_json::json;
+
+use super::site::{CONFLIST, Site, mentions};
+use super::v1::plant_v1;
+
+/// The capabilities that the chart leaves to the container, and none at all.
+const AS_IN_THE_CHART: &str = "-all,+net_admin";
+const UNPRIVILEGED: &str = "-all";
+
+/// These flags, with IMDS where a pod can dial it.
+fn flags(more: &str) -> String {
+    format!("--imds-url http://{IMDS}:{IMDS_PORT} {more}")
+}
+
+fn once_with(site: &Site, capabilities: &str, more: &str) -> Command {
+    let mut command = site.confined("setpriv");
+    command.args([&format!("--bounding-set={capabilities}"), "--inh-caps=-all"]);
+    command.args([&site.installer(), "--once"]).args(flags(more).split_whitespace());
+    command
+}
+
+fn reaches_imds(pod: &Pod) -> bool {
+    dial(pod, (IMDS, IMDS_PORT)).is_ok()
+}
+
+fn is_refused_imds(pod: &Pod) -> bool {
+    dial(pod, (IMDS, IMDS_PORT)).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
+/// Installs with these flags, and serves a pod from the installed files.
+fn first_pod(site: &Site, more: &str) -> Pod {
+    site.install(&flags(more));
+    let pod = site.node.pod("web");
+    site.serve(&pod);
+    pod
+}
+
+#[test]
+fn a_change_of_masquerade_or_guard_reaches_a_running_pod_with_no_add() {
+    sealed(|lab| {
+        let _metadata = lab.metadata();
+        for mode in ["transparent", "bridge"] {
+            let site = Site::new(lab, 1);
+            let pod = first_pod(&site, &format!("--mode {mode}"));
+            let change = |more: &str| {
+                site.exits(
+                    0,
+                    &mut once_with(&site, AS_IN_THE_CHART, &format!("--mode {mode} {more}")),
+                )
+            };
+            assert!(pod.pings(INTERNET) && is_refused_imds(&pod), "{mode}");
+
+            change("--block-metadata=false");
+            assert!(reaches_imds(&pod), "{mode}");
+            change("--metadata-namespaces kube-system");
+            assert!(is_refused_imds(&pod), "{mode}");
+            change("--metadata-namespaces default");
+            assert!(reaches_imds(&pod), "{mode}");
+            change("--ip-masq=false");
+            assert!(!pod.pings(INTERNET) && is_refused_imds(&pod), "{mode}");
+            change("");
+            assert!(pod.pings(INTERNET), "{mode}");
+            site.node.audit(&[&pod]);
+        }
+    });
+}
+
+#[test]
+fn what_a_late_call_with_the_old_conflist_undoes_is_put_right() {
+    sealed(|lab| {
+        let (site, _metadata) = (Site::new(lab, 2), lab.metadata());
+        let pod = first_pod(&site, "--block-metadata=false");
+        let old = site.entry();
+        assert!(reaches_imds(&pod));
+
+        let installer = site.start(&flags(""));
+        installer.until_ready();
+        assert!(is_refused_imds(&pod));
+        // Past the pass that the installer's own write sets off.
+        thread::sleep(Duration::from_millis(600));
+        let late = site.node.pod("late");
+        late.call("ADD").with(old).run().address();
+        eventually("both pods are guarded", || is_refused_imds(&pod) && is_refused_imds(&late));
+    });
+}
+
+#[test]
+fn a_pod_under_what_is_inherited_from_v1_is_masqueraded_only_on_request() {
+    sealed(|lab| {
+        let (site, _metadata) = (Site::new(lab, 1), lab.metadata());
+        plant_v1(&site, &json!({"mode": "transparent"}));
+        let pod = first_pod(&site, "");
+        assert!(!pod.pings(INTERNET));
+
+        site.install(&flags("--ip-masq"));
+        assert!(pod.pings(INTERNET) && reaches_imds(&pod));
+    });
+}
+
+#[test]
+fn a_mode_change_stops_the_upgrade_until_the_node_is_drained() {
+    sealed(|lab| {
+        let peer = lab.node(0);
+        for (from, to) in [("transparent", "bridge"), ("bridge", "transparent")] {
+            let site = Site::new(lab, 2);
+            let pod = first_pod(&site, &format!("--mode {from}"));
+            let (before, next) = (site.files(), site.upgraded());
+            let change = flags(&format!("--mode {to} --with-agent"));
+            mentions(&next.fails(&change), &["nothing was changed", "drain"]);
+
+            let installer = next.start(&change);
+            installer.until_it_says("drain");
+            assert!(!next.is_ready() && pod.pings(peer.address()));
+            assert_eq!(site.files(), before);
+
+            site.evict(&pod);
+            installer.until_ready();
+            assert!(next.is_ours("azcni") && site.entry()["mode"] == to);
+            assert!(peer.pings(site.serve(&site.node.pod("heir"))));
+        }
+    });
+}
+
+#[test]
+fn a_change_between_the_bridged_modes_is_carried_out_under_a_running_pod() {
+    sealed(|lab| {
+        let (site, peer) = (Site::new(lab, 2), lab.node(0));
+        let pod = first_pod(&site, "--mode bridge");
+        site.exits(0, &mut once_with(&site, AS_IN_THE_CHART, "--mode tunnel"));
+        assert_eq!(site.entry()["mode"], "tunnel");
+        assert!(pod.pings(peer.address()));
+        assert!(pod.pings(site.serve(&site.node.pod("next"))));
+    });
+}
+
+#[test]
+fn settings_that_cannot_reach_a_running_pod_leave_the_installer_unready() {
+    sealed(|lab| {
+        let (site, _metadata) = (Site::new(lab, 1), lab.metadata());
+        let pod = first_pod(&site, "--block-metadata=false");
+        let mut unprivileged = once_with(&site, UNPRIVILEGED, "--ready-file /run/site/ready");
+        // The second run finds the conflist current, which must not pass for done.
+        for _ in 0..2 {
+            mentions(&site.exits(1, &mut unprivileged), &["running pods", "NET_ADMIN"]);
+            assert!(!site.is_ready() && reaches_imds(&pod));
+        }
+
+        site.start(&flags("")).until_ready();
+        assert!(is_refused_imds(&pod));
+    });
+}
+
+#[test]
+fn a_node_with_no_pods_is_installed_with_no_privilege_and_no_ledger() {
+    sealed(|lab| {
+        let (site, _metadata) = (Site::new(lab, 1), lab.metadata());
+        site.node.run("mount --mkdir -t tmpfs -o ro none /run/azcni");
+        site.exits(0, &mut once_with(&site, UNPRIVILEGED, ""));
+        assert!(site.has(CONFLIST));
+
+        site.node.run("umount /run/azcni");
+        let pod = site.node.pod("web");
+        site.serve(&pod);
+        assert!(pod.pings(INTERNET) && is_refused_imds(&pod));
+    });
+}
