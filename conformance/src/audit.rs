@@ -12,11 +12,12 @@ use crate::{Host, Node, Pod};
 pub const LINK_GROUP: u32 = 0x0061_7a63;
 
 impl Node {
-    /// The addresses that the ledger has leased, in order.
+    /// The IPv4 addresses that the ledger has leased, in order.
     pub fn leases(&self) -> Vec<Ipv4Addr> {
         let ledger = self.ledger();
         let mut leases: Vec<_> = items(&ledger["attachments"])
             .flat_map(|attachment| items(&attachment["addresses"]))
+            .filter(|cidr| !text(cidr).contains(':'))
             .map(|cidr| text(cidr).parse::<Ipv4Network>().unwrap().ip())
             .collect();
         leases.sort();
@@ -113,7 +114,9 @@ fn host_side_fault(address: Ipv4Addr, host: &Value, routes: &[Value]) -> Option<
     }
     let altname = format!("azcni-{address}");
     let marked = is_ours(host)
-        && items(&host["altnames"]).eq([&Value::from(altname)])
+        && items(&host["altnames"])
+            .filter(|name| text(name).contains('.'))
+            .eq([&Value::from(altname)])
         && text(&host["ifalias"]).starts_with("azcni1 ");
     (!marked && !is_reference_plugins(host)).then(|| format!("{host} lacks a mark"))
 }

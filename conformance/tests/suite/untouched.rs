@@ -21,9 +21,20 @@ fn state(node: &Node) -> String {
 #[track_caller]
 fn refuses(node: &Node, add: &Call, code: u64, word: &str) {
     let before = state(node);
+    eprintln!("expecting an error about {word}");
     add.run().error(code, &[word]);
     assert_eq!(state(node), before, "after the error about {word}");
     assert!(node.leases().is_empty());
+}
+
+/// A kernel without a feature lacks its folder, so the one above is rebuilt around the gap.
+fn hide_sysctls(node: &Node, folder: &str) {
+    node.run("mkdir /run/lab/net");
+    node.run("mount --bind /proc/sys/net /run/lab/net");
+    node.run("mount -t tmpfs tmpfs /proc/sys/net");
+    for kept in node.run("ls /run/lab/net").lines().filter(|name| *name != folder) {
+        node.run(&format!("ln -s /run/lab/net/{kept} /proc/sys/net/{kept}"));
+    }
 }
 
 #[test]
@@ -31,6 +42,8 @@ fn a_bad_setting_is_named_and_changes_nothing() {
     in_each_mode(|lab, network| {
         let node = lab.node(1);
         let (pod, network) = (node.pod("web"), network.with(json!({"ipMasq": true})));
+        // Should a name be looked up after all, the query stays on the node's loopback.
+        node.run("rm -f /etc/resolv.conf");
         for (keys, word) in [
             (json!({"nonMasqueradeCIDRs": ["10.0.0.0/8", "10.0.0.0/33"]}), "10.0.0.0/33"),
             (json!({"nonMasqueradeCIDRs": "10.0.0.0/8"}), "nonMasqueradeCIDRs"),
@@ -38,8 +51,8 @@ fn a_bad_setting_is_named_and_changes_nothing() {
             (json!({"metadataNamespaces": "trusted"}), "metadataNamespaces"),
             (json!({"mtu": 20}), "mtu"),
             (json!({"master": "absent0"}), "absent0"),
-            (json!({"wireserverUrl": "http://localhost:8080"}), "wireserverUrl"),
-            (json!({"blockMetadata": true, "imdsUrl": "http://localhost:8081"}), "imdsUrl"),
+            (json!({"wireserverUrl": "http://name.invalid:8080"}), "wireserverUrl"),
+            (json!({"blockMetadata": true, "imdsUrl": "http://name.invalid:8081"}), "imdsUrl"),
         ] {
             refuses(&node, &network.with(keys).call("ADD", &pod), 7, word);
         }
@@ -66,13 +79,7 @@ fn a_kernel_without_br_netfilter_is_named_and_still_serves_transparent_mode() {
     in_modes(&["bridge", "tunnel"], |lab, network| {
         let node = lab.node(1);
         let pod = node.pod("web");
-        // Without the module the folder is missing, so the one above it is rebuilt around the gap.
-        node.run("mkdir /run/lab/net");
-        node.run("mount --bind /proc/sys/net /run/lab/net");
-        node.run("mount -t tmpfs tmpfs /proc/sys/net");
-        for kept in ["core", "ipv4", "ipv6", "netfilter"] {
-            node.run(&format!("ln -s /run/lab/net/{kept} /proc/sys/net/{kept}"));
-        }
+        hide_sysctls(&node, "bridge");
         refuses(&node, &network.call("ADD", &pod), 102, "br_netfilter");
         assert!(node.pings(network.with(json!({"mode": "transparent"})).add(&pod)));
     });
@@ -83,7 +90,7 @@ fn a_kernel_without_ipv6_is_named_and_still_serves_ipv4() {
     in_each_mode(|lab, network| {
         let node = lab.node(1);
         let pod = node.pod("web");
-        node.run("mount -t tmpfs -o ro tmpfs /proc/sys/net/ipv6");
+        hide_sysctls(&node, "ipv6");
         refuses(&node, &dual_stack(network, &node).call("ADD", &pod), 102, "IPv6");
         assert_eq!(node.run("find /var/lib -type f -name fd00:*"), "");
         assert!(node.pings(network.add(&pod)));
@@ -100,7 +107,7 @@ fn a_kernel_without_nftables_is_named_and_changes_nothing() {
         let nth = 1 + trace.lines().position(|line| line.contains("NETLINK_NETFILTER")).unwrap();
 
         let pod = node.pod("web");
-        let broken = format!("{strace} -e inject=socket:error=EPROTONOSUPPORT:when={nth}");
+        let broken = format!("{strace} -e inject=socket:error=EPROTONOSUPPORT:when={nth}+");
         refuses(&node, &network.call("ADD", &pod).under(&broken), 102, "tables");
         assert!(pod.link("eth0").is_none());
     });
