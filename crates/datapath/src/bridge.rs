@@ -59,14 +59,14 @@ impl Namespace {
             )?;
         }
         let ipv6_routes = self.save_routes(AddressFamily::Inet6, nic)?;
-        for route in self.save_routes(AddressFamily::Inet, nic)?.iter().chain(&ipv6_routes) {
-            unless(
-                self.route.change(
-                    NewRoute(route_through(bridge, nic, route)),
-                    NLM_F_CREATE | NLM_F_APPEND,
-                ),
-                &[Errno::EEXIST],
-            )?;
+        // IPv6 would share traffic between two routes of one metric, so its copies start one behind.
+        let ipv4 = self
+            .save_routes(AddressFamily::Inet, nic)?
+            .into_iter()
+            .map(|route| route_through(bridge, nic, &route, 0));
+        for copy in ipv4.chain(ipv6_routes.iter().map(|route| route_through(bridge, nic, route, 1)))
+        {
+            self.append_route(copy)?;
         }
         // Last first, since the first address of a subnet takes the later ones with it. The NIC's
         // IPv4 routes go with its last address.
@@ -75,9 +75,23 @@ impl Namespace {
             .into_iter()
             .chain(removals);
         self.route.batch(switch.map(|step| (step, NLM_F_ACK)).collect())?;
-        ipv6_routes.into_iter().try_for_each(|route| {
-            unless(self.route.change(DelRoute(route), 0), &[Errno::ESRCH]).map(drop)
-        })
+        let delete =
+            |route| unless(self.route.change(DelRoute(route), 0), &[Errno::ESRCH]).map(drop);
+        ipv6_routes.iter().try_for_each(|route| delete(route.clone()))?;
+        for route in &ipv6_routes {
+            self.append_route(route_through(bridge, nic, route, 0))?;
+            // Unless the copy stands where another of the routes belongs.
+            let copy = route_through(bridge, nic, route, 1);
+            if ipv6_routes.iter().all(|other| route_through(bridge, nic, other, 0) != copy) {
+                delete(copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn append_route(&self, route: RouteMessage) -> io::Result<()> {
+        unless(self.route.change(NewRoute(route), NLM_F_CREATE | NLM_F_APPEND), &[Errno::EEXIST])
+            .map(drop)
     }
 
     /// All but the IPv6 link-local one, which the bridge makes for itself.
@@ -125,7 +139,7 @@ fn address_on(bridge: u32, original: &AddressMessage) -> AddressMessage {
     copy
 }
 
-fn route_through(bridge: u32, nic: u32, original: &RouteMessage) -> RouteMessage {
+fn route_through(bridge: u32, nic: u32, original: &RouteMessage, behind: u32) -> RouteMessage {
     let mut copy = original.clone();
     copy.header.flags &= RouteFlags::Onlink;
     for attribute in &mut copy.attributes {
@@ -135,12 +149,7 @@ fn route_through(bridge: u32, nic: u32, original: &RouteMessage) -> RouteMessage
                 .iter_mut()
                 .filter(|hop| hop.interface_index == nic)
                 .for_each(|hop| hop.interface_index = bridge),
-            // IPv6 would share traffic between two routes of one metric.
-            RouteAttribute::Priority(metric)
-                if original.header.address_family == AddressFamily::Inet6 =>
-            {
-                *metric = metric.saturating_add(1)
-            }
+            RouteAttribute::Priority(metric) => *metric = metric.saturating_add(behind),
             _ => {}
         }
     }

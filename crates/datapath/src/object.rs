@@ -63,7 +63,10 @@ impl Setting {
 impl Namespace {
     /// Makes `object` unless it is there. Where something else is in its place, that is a conflict.
     pub fn ensure(&self, object: &Object) -> Result<(), Error> {
-        match self.add(object).map_err(Error::during(|| format!("set up {object}"))) {
+        match self
+            .add(object)
+            .map_err(Error::during(|| format!("set up {}", self.describe(object))))
+        {
             Err(error) if error.is_conflict() && self.has(object)? => Ok(()),
             outcome => outcome,
         }
@@ -75,6 +78,16 @@ impl Namespace {
         objects
             .iter()
             .try_for_each(|object| if self.has(object)? { Ok(()) } else { self.ensure(object) })
+    }
+
+    /// The object in words, with the name of its link if it is a link's setting.
+    pub fn describe(&self, object: &Object) -> String {
+        let link = if let Object::Link(index, _) = object {
+            self.link(*index).ok().flatten()
+        } else {
+            None
+        };
+        link.map_or_else(|| object.to_string(), |link| format!("{object} on {}", link.name))
     }
 
     fn add(&self, object: &Object) -> io::Result<()> {
@@ -140,7 +153,7 @@ fn hex(mac: &[u8; 6]) -> String {
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Link(link, setting) => write!(f, "{setting} on link {link}"),
+            Self::Link(_, setting) => write!(f, "{setting}"),
             Self::Address(address) => write!(f, "address {}", address.network),
             Self::Route(route) => {
                 write!(f, "route {}", route.destination)?;
@@ -172,7 +185,7 @@ impl fmt::Display for Setting {
             Self::Group(group) => write!(f, "group {group}"),
             Self::Alias(_) => write!(f, "the alias"),
             Self::Altname(name) => write!(f, "altname {name}"),
-            Self::PortOf(bridge) => write!(f, "the bridge (link {bridge}) as master"),
+            Self::PortOf(_) => write!(f, "the bridge as master"),
             Self::Hairpin(on) => write!(f, "hairpin {}", if *on { "on" } else { "off" }),
             Self::Filtering => write!(f, "the bridge's nf_call_iptables"),
         }

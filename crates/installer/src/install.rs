@@ -125,7 +125,12 @@ impl<'a> Installer<'a> {
             path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o400 != 0);
         let is_current = survey.ours.as_ref() == Some(&document) && readable;
         if !is_current && !self.flags.binaries_only {
-            pods::admit(network_name(&document), &network)?;
+            pods::admit(&network)?;
+            if self.flags.with_agent {
+                // What fails here also stops the wait for an address, which says why.
+                let _ =
+                    Node::open().and_then(|node| node.announce(network_name(&document), &network));
+            }
         }
 
         let stage = || folder::stage(&path, 0o644, format!("{document:#}\n").as_bytes());

@@ -8,8 +8,8 @@ use azcni_node::Node;
 use crate::Error;
 
 /// Fails if the pods that run could not live beside those that `network` would add.
-pub fn admit(name: &str, network: &Network) -> Result<(), Error> {
-    match Node::open().and_then(|node| node.admits(name, network)) {
+pub fn admit(network: &Network) -> Result<(), Error> {
+    match Node::open().and_then(|node| node.admits(network)) {
         Err(cause) if may_exist() => Err(Error::NotAdmitted(cause)),
         _ => Ok(()),
     }

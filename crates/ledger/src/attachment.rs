@@ -75,10 +75,15 @@ impl AttachmentId {
     /// An ID must fit a link's alias, so names far longer than any runtime's are abbreviated.
     pub fn new(network: &str, container: &str, ifname: &str) -> Self {
         Self {
-            network: abbreviate(network, 48),
+            network: Self::network_key(network),
             container: abbreviate(container, 80),
             ifname: ifname.into(),
         }
+    }
+
+    /// A network's name as IDs and the ledger have it.
+    pub fn network_key(name: &str) -> String {
+        abbreviate(name, 48)
     }
 
     /// The host link's name where the pod's own name is unknown or taken.

@@ -43,3 +43,10 @@ pub struct NetworkSettings {
     #[serde(flatten)]
     pub unknown: Unknown,
 }
+
+impl NetworkSettings {
+    /// False for a network whose links another plugin makes. Only its `nic` and `subnet` are known.
+    pub fn is_wired(&self) -> bool {
+        !self.mode.is_empty()
+    }
+}

@@ -1,6 +1,12 @@
 //! Gives a NIC its bridge.
 
-use std::{path::Path, process::Command};
+use std::{
+    io,
+    path::Path,
+    process::{Command, Output, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
 
 use azcni_datapath::{Link, LinkKind, Object, Setting};
 
@@ -11,6 +17,8 @@ use crate::{
 
 /// There while the `br_netfilter` module is loaded.
 const BRIDGE_NETFILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
+/// Other ADDs wait meanwhile.
+const RESOLVER_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
     /// The bridge that the NIC is to have. Whatever would rule it out is found here, before any change.
@@ -75,12 +83,12 @@ impl Node {
 /// with nothing set on the NIC, has nothing to carry.
 fn carry_resolver_settings(nic: &Link, bridge: &Link) -> Result<(), Error> {
     for setting in ["dns", "domain"] {
-        let resolvectl = |link: &Link, values: &[&str]| {
-            Command::new("resolvectl").args([setting, &link.name]).args(values).output()
-        };
-        let Some(answer) = resolvectl(nic, &[]).ok().filter(|answer| answer.status.success())
-        else {
-            continue;
+        let answer = match resolvectl(setting, nic, &[]) {
+            Ok(answer) if answer.status.success() => answer,
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                return Err(Error::Resolver(error.to_string()));
+            }
+            _ => continue,
         };
         let answer = String::from_utf8_lossy(&answer.stdout);
         let values: Vec<_> =
@@ -88,7 +96,7 @@ fn carry_resolver_settings(nic: &Link, bridge: &Link) -> Result<(), Error> {
         if values.is_empty() {
             continue;
         }
-        match resolvectl(bridge, &values) {
+        match resolvectl(setting, bridge, &values) {
             Ok(output) if output.status.success() => {}
             Ok(output) => {
                 return Err(Error::Resolver(String::from_utf8_lossy(&output.stderr).trim().into()));
@@ -97,4 +105,18 @@ fn carry_resolver_settings(nic: &Link, bridge: &Link) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+fn resolvectl(setting: &str, link: &Link, values: &[&str]) -> io::Result<Output> {
+    let mut command = Command::new("resolvectl");
+    command.args([setting, &link.name]).args(values).stdin(Stdio::null());
+    let (mut child, started) =
+        (command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?, Instant::now());
+    while child.try_wait()?.is_none() {
+        if started.elapsed() > RESOLVER_PATIENCE {
+            return child.kill().and(Err(io::ErrorKind::TimedOut.into()));
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    child.wait_with_output()
 }

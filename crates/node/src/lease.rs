@@ -11,12 +11,10 @@ use std::{
 use azcni_config::PoolSettings;
 use azcni_datapath::{Address, Sandbox};
 use azcni_ipam::{Candidate, Census, Mac, Moment, Need, Nic, Refusal, Scope};
-use azcni_ledger::{
-    AgentStatus, Attachment, Guard, Ledger, NetworkSettings, Subject, Transaction, Wiring, now,
-};
+use azcni_ledger::{Attachment, Guard, Ledger, NetworkSettings, Subject, Transaction, Wiring, now};
 use ipnetwork::{IpNetwork, Ipv4Network};
 
-use crate::{Claimant, Error, Node, refresh::source, sweep::Target};
+use crate::{Claimant, Error, Node, demand::note_reach, refresh::source, sweep::Target};
 
 /// How long ADD waits for other calls to finish giving up an address before it reports exhaustion.
 const CLEAN_UP_WAIT: Duration = Duration::from_secs(1);
@@ -112,6 +110,8 @@ impl Node {
                 Obstacle::Unfilled => {
                     return Err(self.refuse(
                         draft,
+                        network,
+                        search.scope,
                         Refusal::Exhausted(Census::default()),
                         Vec::new(),
                     ));
@@ -145,30 +145,16 @@ impl Node {
                     let stale =
                         stale_because.map(|cause| format!("The list may be out of date: {cause}"));
                     let notes = search.skipped.into_iter().map(|(_, reason)| reason).chain(stale);
-                    return Err(self.refuse(draft, refusal, notes.collect()));
+                    return Err(self.refuse(
+                        draft,
+                        network,
+                        search.scope,
+                        refusal,
+                        notes.collect(),
+                    ));
                 }
             }
         }
-    }
-
-    /// Tells the agent of the pod that it failed, and the pod of what stands in the agent's way.
-    fn refuse(&self, draft: &Attachment, refusal: Refusal, notes: Vec<String>) -> Error {
-        if let Refusal::Exhausted(census) = refusal
-            && self.store.locks.agent_is_running()
-            && let Ok(mut ledger) = self.store.begin()
-        {
-            let advice = ledger
-                .agent
-                .as_ref()
-                .map_or_else(|| Some(AgentStatus::STARTING.into()), AgentStatus::advice);
-            ledger.refusals.note(draft.holder(), now());
-            // The count is a courtesy, and the pod's error matters more than this one.
-            let _ = ledger.commit();
-            if let Some(advice) = advice {
-                return Error::AwaitingAgent { census, advice };
-            }
-        }
-        Error::Refused { refusal, notes }
     }
 
     pub(crate) fn scope(&self, settings: &PoolSettings, spills: bool) -> Result<Scope, Error> {
@@ -186,7 +172,10 @@ impl Node {
     ) -> Result<Result<Leased, Obstacle>, Error> {
         let node_lock = self.store.locks.node_shared()?;
         let on_host = ipv4_set(&self.host.ipv4_addresses()?);
-        let ledger = self.store.begin()?;
+        let mut ledger = self.store.begin()?;
+        if network.is_none() {
+            note_reach(&mut ledger, &draft.id.network, None, search.scope);
+        }
         let (mut pool, seen) = (Cow::Borrowed(&ledger.pool), ledger.pool.asked_at);
         match pool.need(&source(settings).name(), settings.query_interval, now()) {
             Some(need) if !search.refreshed => return Ok(Err(Obstacle::Refresh { need, seen })),

@@ -7,6 +7,7 @@
 mod attach;
 mod bridge;
 mod compare;
+mod demand;
 mod detach;
 mod error;
 mod host_link;

@@ -3,7 +3,7 @@
 use azcni_config::{Ipam, Network};
 use azcni_datapath::{Object, nft::Family};
 use azcni_ipam::Mac;
-use azcni_ledger::{Ledger, NetworkSettings, Subject, Wiring};
+use azcni_ledger::{AttachmentId, Ledger, NetworkSettings, Subject, Wiring};
 
 use crate::{
     Error, Node,
@@ -12,7 +12,7 @@ use crate::{
 
 impl Node {
     /// Refuses a change between transparent and a bridged mode while pods live in the other.
-    pub fn admits(&self, _name: &str, network: &Network) -> Result<(), Error> {
+    pub fn admits(&self, network: &Network) -> Result<(), Error> {
         match self.store.read() {
             Ok(ledger) => self.admits_to(&ledger, network),
             Err(_) => Ok(()),
@@ -41,7 +41,7 @@ impl Node {
 
     /// Records a network's settings, and makes them reach its running pods now.
     pub fn apply_settings(&self, name: &str, network: &Network) -> Result<(), Error> {
-        let name = azcni_ledger::AttachmentId::new(name, "", "").network;
+        let name = AttachmentId::network_key(name);
         let settings = self.settings(network)?;
         let (ledger, _) = self.keep(|ledger, _| ledger.set_network(&name, settings))?;
         if ledger.attachments().iter().all(|known| known.wiring.is_none()) {
@@ -88,7 +88,7 @@ impl Node {
             );
         }
         for object in layout.node_objects() {
-            missing.extend((!self.host.has(&object)?).then(|| object.to_string()));
+            missing.extend((!self.host.has(&object)?).then(|| self.host.describe(&object)));
         }
         Ok(missing)
     }

@@ -29,7 +29,7 @@ impl Target<'_> {
     fn covers(self, id: &AttachmentId) -> bool {
         match self {
             Self::AnyNetwork => true,
-            Self::Network(name) => *id == AttachmentId::new(name, &id.container, &id.ifname),
+            Self::Network(name) => id.network == AttachmentId::network_key(name),
         }
     }
 }

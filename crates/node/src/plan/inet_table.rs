@@ -70,7 +70,8 @@ pub(super) fn element(set: &str, address: IpAddr) -> Element {
 /// The exemptions that the attachment has, and those that matter and that it must not have. They
 /// go by address, which a pod cannot forge.
 pub fn exemptions(layout: &Layout, attachment: &Attachment) -> (Vec<Element>, Vec<Element>) {
-    let network = layout.ledger.networks.get(&attachment.id.network);
+    let network =
+        layout.ledger.networks.get(&attachment.id.network).filter(|network| network.is_wired());
     let namespace = attachment
         .pod
         .as_deref()
@@ -111,7 +112,7 @@ fn blocks_imds(layout: &Layout) -> bool {
 /// Stands for who is exempt. In a rule's comment, it makes a change of that a change of the table,
 /// which is then written again with all its elements.
 fn policy(layout: &Layout) -> String {
-    let networks = layout.ledger.networks.iter();
+    let networks = layout.ledger.networks.iter().filter(|(_, network)| network.is_wired());
     let choices = networks.map(|(name, network)| {
         format!(
             "{name} {} {} {}",

@@ -76,7 +76,7 @@ impl Layout<'_> {
     /// be judged meanwhile.
     pub fn is_informed(&self) -> bool {
         let is_known = |(known, wiring): (&Attachment, &Wiring)| {
-            self.ledger.networks.contains_key(&known.id.network)
+            self.ledger.networks.get(&known.id.network).is_some_and(NetworkSettings::is_wired)
                 && (wiring.delegated || !self.ledger.pool.nics.is_empty())
         };
         self.wired().all(is_known)

@@ -92,7 +92,10 @@ impl Layout<'_> {
             // Or strict reverse-path filtering would not see the mark.
             objects.push(sysctl(format!("ipv4/conf/{}/src_valid_mark", uplink.routed().name), "1"));
             let Some(address) = uplink.address.filter(|_| position > 0) else { continue };
-            objects.push(Object::Link(uplink.link.index, Setting::Up(true)));
+            objects.extend(
+                (!self.is_bridged(uplink))
+                    .then_some(Object::Link(uplink.link.index, Setting::Up(true))),
+            );
             objects.push(Object::Address(Address {
                 link: uplink.routed().index,
                 network: address.into(),
