@@ -9,12 +9,12 @@ use netlink_packet_route::{
     RouteNetlinkMessage::{
         DelAddress, DelNeighbour, GetAddress, GetNeighbour, NewAddress, NewNeighbour,
     },
-    address::{AddressAttribute, AddressFlags, AddressMessage},
+    address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage},
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
 };
 use nix::errno::Errno;
 
-use crate::{Error, Namespace, Neighbour, unless};
+use crate::{Error, Namespace, Neighbour, poll, unless};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -58,6 +58,20 @@ impl Namespace {
             .dump_addresses(AddressFamily::Inet6, None)
             .map_err(Error::during(|| "list IPv6 addresses".into()))?;
         Ok(all.into_iter().filter(|address| address.network.is_ipv6()).collect())
+    }
+
+    /// Even with no duplicate detection, a kernel worker must get to an IPv6 address before it can be used.
+    pub fn await_ipv6(&self) -> Result<(), Error> {
+        let mut query = AddressMessage::default();
+        query.header.family = AddressFamily::Inet6;
+        let pending = AddressHeaderFlags::Nodad | AddressHeaderFlags::Tentative;
+        poll(|| {
+            let replies = self
+                .route
+                .dump(GetAddress(query.clone()))
+                .map_err(Error::during(|| "list IPv6 addresses".into()))?;
+            Ok(!replies.iter().any(|reply| matches!(reply, NewAddress(address) if address.header.flags.contains(pending))))
+        })
     }
 
     pub(crate) fn dump_addresses(

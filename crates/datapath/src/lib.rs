@@ -25,7 +25,7 @@ pub use route::{MAIN_TABLE, Route};
 pub use rule::Rule;
 pub use sandbox::Sandbox;
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, thread, time::Duration};
 
 use nix::errno::Errno;
 
@@ -70,4 +70,15 @@ fn unless<T>(outcome: io::Result<T>, absent: &[Errno]) -> io::Result<Option<T>> 
         Err(error) if absent.iter().any(|&errno| is(&error, errno)) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Gives a kernel worker a little over a second. After that, it costs a first packet at most.
+fn poll(is_done: impl Fn() -> Result<bool, Error>) -> Result<(), Error> {
+    for pause in (0..50).map(Duration::from_millis) {
+        if is_done()? {
+            break;
+        }
+        thread::sleep(pause);
+    }
+    Ok(())
 }

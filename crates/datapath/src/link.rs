@@ -1,4 +1,4 @@
-use std::{io, os::fd::AsRawFd, thread, time::Duration};
+use std::{io, os::fd::AsRawFd};
 
 use netlink_packet_core::{DefaultNla, Emitable, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::{
@@ -11,10 +11,8 @@ use netlink_packet_route::{
 };
 use nix::errno::Errno;
 
-use crate::{Error, Namespace, Sandbox, is, unless};
+use crate::{Error, Namespace, Sandbox, is, poll, unless};
 
-/// With their pauses, these take a little over a second.
-const CARRIER_POLLS: u64 = 50;
 const IFLA_IFALIAS: u16 = 20;
 const IFLA_AF_SPEC: u16 = 26;
 const IFLA_ALT_IFNAME: u16 = 53;
@@ -212,13 +210,7 @@ impl Namespace {
     /// A link that was raised before its peer drops what it is given to send until a kernel worker
     /// has noticed the carrier, which can take a second. Asking hurries that, from Linux 6.8 on.
     pub fn await_running(&self, index: u32) -> Result<(), Error> {
-        for pause in (0..CARRIER_POLLS).map(Duration::from_millis) {
-            if self.link(index)?.is_none_or(|link| link.running) {
-                break;
-            }
-            thread::sleep(pause);
-        }
-        Ok(())
+        poll(|| Ok(self.link(index)?.is_none_or(|link| link.running)))
     }
 
     /// Takes the link's peer, addresses and routes with it. A link that is gone already is no error.

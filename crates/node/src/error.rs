@@ -44,6 +44,10 @@ pub enum Error {
     )]
     NoBridgeNetfilter,
     #[error(
+        "the delegated IPAM gave an IPv6 address, but this kernel has no IPv6; turn that on, or give it IPv4 ranges only"
+    )]
+    NoIpv6,
+    #[error(
         "resolvectl could not give the bridge the NIC's DNS settings: {0}; check systemd-resolved, or use transparent mode"
     )]
     Resolver(String),

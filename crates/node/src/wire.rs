@@ -1,5 +1,7 @@
 //! Gives a recorded attachment its link, and applies its plan.
 
+use std::path::Path;
+
 use azcni_config::Network;
 use azcni_datapath::{Link, Object, Sandbox, Setting, Veth};
 use azcni_ipam::Mac;
@@ -30,6 +32,10 @@ impl Node {
         {
             return Err(Error::NoUplink(mac));
         }
+        let has_ipv6 = known.ips().any(|address| address.is_ipv6());
+        if has_ipv6 && !Path::new("/proc/sys/net/ipv6/conf").exists() {
+            return Err(Error::NoIpv6);
+        }
         let mtu = mtu(known, network, uplink.map(|uplink| uplink.link.mtu))?;
         let layout = self.prepare(layout, wiring, network)?;
 
@@ -54,6 +60,9 @@ impl Node {
         self.apply_elements(&plan)?;
         plan.pod.iter().try_for_each(|object| sandbox.ensure(object))?;
         self.host.await_running(host_link.index)?;
+        if has_ipv6 {
+            sandbox.await_ipv6()?;
+        }
         Ok(Attached {
             attachment: known.clone(),
             wiring: wiring.clone(),

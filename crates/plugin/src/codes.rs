@@ -30,6 +30,7 @@ fn coded(error: Node) -> Error {
         | Node::NoUplink(_)
         | Node::NoPrimaryAddress(_)
         | Node::NoBridgeNetfilter
+        | Node::NoIpv6
         | Node::Resolver(_) => KERNEL,
         Node::Refused {
             refusal: Refusal::NotInPool(_) | Refusal::NoSuchNic(_) | Refusal::NoSuchSubnet(_),

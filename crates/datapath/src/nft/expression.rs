@@ -95,7 +95,8 @@ impl Program {
             Term::Jump(chain) => self.verdict(-3, &[text(2, chain)]),
             Term::Return => self.verdict(-5, &[]),
             Term::ResetTcp => self.push("reject", &[number(1, 1)]),
-            Term::Unreachable => self.push("reject", &[number(1, 2), bytes(2, &[2])]),
+            Term::PortUnreachable => self.push("reject", &[number(1, 2), bytes(2, &[1])]),
+            Term::HostUnreachable => self.push("reject", &[number(1, 2), bytes(2, &[2])]),
             Term::SourceNat(address) => {
                 let (field, family) =
                     if address.is_ipv4() { (Field::Source, 2) } else { (Field::Source6, 10) };

@@ -121,7 +121,9 @@ pub enum Term {
     Return,
     Jump(String),
     ResetTcp,
-    Unreachable,
+    HostUnreachable,
+    PortUnreachable,
+
     SourceNat(IpAddr),
     Masquerade,
 }

@@ -7,7 +7,7 @@ use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner,
     nftables::{
         DataAttribute, ListAttribute, NfTablesMessage, RuleAttribute, SetElementAttribute,
-        SetElementList,
+        SetElementList, TableAttribute, TableFlags,
     },
     none::ControlMessage,
 };
@@ -28,6 +28,7 @@ const ELEMENTS_IN_A_MESSAGE: usize = 500;
 #[derive(Clone, Copy)]
 enum Verb {
     NewTable = 0,
+    GetTables = 1,
     DeleteTable = 2,
     NewChain = 3,
     NewRule = 6,
@@ -171,7 +172,19 @@ impl Namespace {
             .chains
             .iter()
             .flat_map(|chain| chain.rules.iter().map(|rule| chain.compiled(table.family, rule).1));
-        Ok(self.rule_comments(table.family)?.into_iter().eq(wanted))
+        Ok(self.rule_comments(table.family)?.into_iter().eq(wanted)
+            && !self.is_dormant(table.family)?)
+    }
+
+    fn is_dormant(&self, family: Family) -> Result<bool, Error> {
+        let mut replies = self
+            .query(message(family, Verb::GetTables, &[]))
+            .map_err(Error::during(|| format!("read {family}")))?;
+        let sleeps = |attribute: &_| matches!(attribute, TableAttribute::Flags(flags) if flags.contains(TableFlags::Dormant));
+        Ok(replies.any(|reply| {
+            matches!(reply, NfTablesMessage::NewTable(table)
+                if table.attributes.contains(&TableAttribute::Name(NAME.into())) && table.attributes.iter().any(sleeps))
+        }))
     }
 
     pub fn rule_comments(&self, family: Family) -> Result<Vec<String>, Error> {
@@ -198,6 +211,10 @@ impl Namespace {
     }
 
     pub(crate) fn add_element(&self, element: &Element) -> io::Result<()> {
+        if element.port.is_some() && !self.has_element(element)? {
+            // The address's last pod may have left one, under its own link.
+            self.delete_element(element)?;
+        }
         self.transact(vec![elements(
             element.family,
             Verb::NewElements,

@@ -51,6 +51,7 @@ pub fn table(layout: &Layout) -> Table {
         chain("forward", Some((Hook::Forward, -10)), forward),
         chain("input", Some((Hook::Input, -10)), from_pods(layout, &[Jump("guard".into())])),
         chain("guard", None, guard(layout)),
+        chain("refuse", None, refusal()),
         chain("idle", None, idle(layout)),
     ];
     chains.extend(marking(layout));
@@ -141,7 +142,7 @@ fn from_pods(layout: &Layout, then: &[Term]) -> Vec<Rule> {
 
 fn guard(layout: &Layout) -> Vec<Rule> {
     let refuse = |comment: &str, address: IpAddr, port: u16| {
-        rule(comment, [Term::to(address.into()), Is(TcpPort, port.into()), ResetTcp])
+        rule(comment, [Term::to(address.into()), Is(TcpPort, port.into()), Jump("refuse".into())])
     };
     let wireserver = |socket: SocketAddr| {
         [socket.port()]
@@ -163,6 +164,14 @@ fn guard(layout: &Layout) -> Vec<Rule> {
         );
     }
     rules
+}
+
+/// A reset is not subject to ICMP's rate limit, but does not find its way back through a translation.
+fn refusal() -> Vec<Rule> {
+    vec![
+        rule("fail at once", [HasAnyBit(ConnectionStatus, DESTINATION_NAT), PortUnreachable]),
+        rule("fail at once", [IsNot(TcpPort, 0_u16.into()), ResetTcp]),
+    ]
 }
 
 /// On a bridge, only its source MAC tells a packet from the fabric from a pod's.
@@ -195,7 +204,7 @@ fn idle(layout: &Layout) -> Vec<Rule> {
     ];
     for subnet in layout.marked().filter_map(|(uplink, _)| uplink.subnet()) {
         let back_out = |(uplink, _): (&super::Uplink, _)| {
-            [Is(OutLink, uplink.routed().index.into()), Term::to(subnet.into()), Unreachable]
+            [Is(OutLink, uplink.routed().index.into()), Term::to(subnet.into()), HostUnreachable]
         };
         rules.extend(
             layout.marked().map(|uplink| rule("an idle address ends here", back_out(uplink))),

@@ -18,12 +18,16 @@ const AROUND_BRIDGED_NICS: u32 = 32764;
 
 impl Layout<'_> {
     pub fn node_objects(&self) -> Vec<Object> {
-        let mut objects = vec![sysctl(FORWARDING, "1")];
+        // A redirect would turn a bridged pod away from the host, and use up the ICMP allowance of
+        // a peer that is about to be told of an idle address. Azure has no better next hop to offer.
+        let mut objects =
+            vec![sysctl(FORWARDING, "1"), sysctl("ipv4/conf/all/send_redirects", "0")];
         if self.has_ipv6() {
             objects.push(sysctl("ipv6/conf/all/forwarding", "1"));
         }
         for uplink in &self.uplinks {
             objects.push(sysctl(format!("ipv4/conf/{}/forwarding", uplink.routed().name), "1"));
+            objects.push(sysctl(format!("ipv4/conf/{}/send_redirects", uplink.routed().name), "0"));
             objects.extend(self.bridge_objects(uplink));
         }
         if self.has_several_nics() {

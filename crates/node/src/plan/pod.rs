@@ -109,7 +109,10 @@ fn routing(attachment: &Attachment, wiring: &Wiring, link: u32) -> Vec<Object> {
             ..Route::on_link(address.into(), link)
         }));
         let neighbour = Neighbour { link, address, mac: pod_mac(attachment, wiring).0 };
-        objects.extend(wiring.bridged.then_some(Object::Neighbour(neighbour)));
+        // On a bridge the host may remember the fabric for this address, and IPv6's discovery is
+        // not ready when the first packet comes.
+        objects
+            .extend((wiring.bridged || address.is_ipv6()).then_some(Object::Neighbour(neighbour)));
     }
     objects
 }
@@ -154,7 +157,7 @@ fn host_link_objects(
             sysctl(format!("ipv4/conf/{name}/proxy_arp"), "1"),
             sysctl(format!("ipv4/neigh/{name}/proxy_delay"), "0"),
         ]);
-        // The host could not ask for the pod's MAC until its own link-local address was ready.
+        // The same for IPv6.
         let has_ipv6 = attachment.ips().any(|address| address.is_ipv6());
         objects.extend(
             has_ipv6.then_some(Object::Address(Address { link, network: GATEWAY_6.into() })),
