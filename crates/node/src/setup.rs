@@ -11,12 +11,11 @@ use crate::{
 };
 
 impl Node {
-    /// Refuses a change between transparent and a bridged mode while pods live in the other.
+    /// Refuses a `master` that is not there, and a change between transparent and a bridged mode
+    /// while pods live in the other.
     pub fn admits(&self, network: &Network) -> Result<(), Error> {
-        match self.store.read() {
-            Ok(ledger) => self.admits_to(&ledger, network),
-            Err(_) => Ok(()),
-        }
+        self.settings(network)?;
+        self.admits_to(&self.ledger()?, network)
     }
 
     pub(crate) fn admits_to(&self, ledger: &Ledger, network: &Network) -> Result<(), Error> {
