@@ -208,3 +208,18 @@ fn what_lock_files_contain_means_nothing() {
         }
     });
 }
+
+#[test]
+fn a_bridged_pod_keeps_the_mac_that_it_asked_for_through_a_lost_ledger() {
+    sealed(|lab| {
+        let (node, peer) = (lab.node(2), lab.node(0));
+        let pod = node.pod("web");
+        let keys = json!({"mode": "bridge", "runtimeConfig": {"mac": "02:00:00:00:00:42"}});
+        let address = pod.call("ADD").with(keys.clone()).run().address();
+        node.run("rm -r /run/azcni");
+        node.run("nft flush ruleset");
+        node.pod("next").call("ADD").with(json!({"mode": "bridge"})).run().address();
+        pod.call("CHECK").with(keys).run().silent();
+        assert!(peer.pings(address));
+    });
+}

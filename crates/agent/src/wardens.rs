@@ -70,9 +70,12 @@ impl Wardens {
         for (known, address) in
             ledger.attachments().iter().filter_map(|known| Some((known, known.ipv4().next()?)))
         {
-            if report.forfeit.contains(&address) && !self.cut.contains(&address) {
+            if report.forfeit.contains(&address) {
+                // Each time, since a repeated ADD or a renaming of the link undoes it.
                 node.set_cut_off(known, true)?;
-                self.cut.insert(address);
+                if !self.cut.insert(address) {
+                    continue;
+                }
                 let fate = if known.wiring.is_some() { "is cut off" } else { "has no network" };
                 let message = format!(
                     "another writer took {address} off the node's NIC and it cannot be claimed back, so pod {} {fate}; delete the pod, and find that writer in the NIC's activity log",

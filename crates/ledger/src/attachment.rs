@@ -72,18 +72,18 @@ fn is_zero(number: &u16) -> bool {
 }
 
 impl AttachmentId {
-    /// An ID must fit a link's alias, so names far longer than any runtime's are abbreviated.
+    /// An ID must fit a link's alias, so names longer than runtimes make them are abbreviated.
     pub fn new(network: &str, container: &str, ifname: &str) -> Self {
         Self {
             network: Self::network_key(network),
-            container: abbreviate(container, 80),
+            container: abbreviate(container, 64),
             ifname: ifname.into(),
         }
     }
 
     /// A network's name as IDs and the ledger have it.
     pub fn network_key(name: &str) -> String {
-        abbreviate(name, 48)
+        abbreviate(name, 32)
     }
 
     /// The host link's name where the pod's own name is unknown or taken.

@@ -51,9 +51,10 @@ pub fn alias(attachment: &Attachment, wiring: &Wiring) -> String {
     if wiring.bridged {
         alias.push_str(" bridged=1");
     }
-    if let Some(nic) = wiring.nic {
-        alias.push_str(&format!(" nic={nic}").replace(':', ""));
+    for (key, mac) in [("nic", wiring.nic), ("mac", wiring.mac)] {
+        alias.extend(mac.map(|mac| format!(" {key}={mac}").replace(':', "")));
     }
+    alias.extend(wiring.gateway.map(|gateway| format!(" gw={gateway}")));
     if let Some(pod) = &attachment.pod {
         alias.extend([" pod=", pod]);
     }
@@ -80,6 +81,8 @@ pub fn attachment_in(alias: &str, since: Moment) -> Option<Attachment> {
         delegated: field("ipam").is_some(),
         bridged: field("bridged").is_some(),
         nic: field("nic").and_then(|mac| mac.parse().ok()),
+        mac: field("mac").and_then(|mac| mac.parse().ok()),
+        gateway: field("gw").and_then(|gateway| gateway.parse().ok()),
         ..Wiring::default()
     };
     Some(Attachment { wiring: Some(wiring), ..Attachment::new(id, pod, since) })
@@ -96,6 +99,8 @@ mod tests {
             delegated: true,
             bridged: true,
             nic: Some(Mac([2; 6])),
+            mac: Some(Mac([4; 6])),
+            gateway: Some([192, 168, 100, 254].into()),
             ..Wiring::default()
         };
         let attachment = Attachment {

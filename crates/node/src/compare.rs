@@ -57,6 +57,27 @@ impl Node {
         }
     }
 
+    /// What the node lacks, leaving aside a NIC that only a failed or unfinished ADD has asked for.
+    fn node_faults(&self, layout: &Layout) -> Result<Vec<String>, Error> {
+        if self.node_differences(layout)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        // Lets a set-up that is under way finish.
+        let _turn = self.store.locks.work(Subject::DataPath)?;
+        let latest = self.latest(layout.ledger);
+        let mut layout = self.layout(&latest)?;
+        let faults = self.node_differences(&layout)?;
+        let newest = layout.uplinks.iter().skip(1).next_back().map(|uplink| uplink.mac);
+        let Some(newest) = newest.filter(|_| !faults.is_empty()) else { return Ok(faults) };
+        for (known, wiring) in layout.wired().filter(|(_, wiring)| wiring.nic == Some(newest)) {
+            if self.locate(known, wiring)?.is_some() {
+                return Ok(faults);
+            }
+        }
+        layout.uplinks.pop();
+        Ok(if self.node_differences(&layout)?.is_empty() { Vec::new() } else { faults })
+    }
+
     fn missing(
         &self,
         layout: &Layout,
@@ -85,9 +106,7 @@ impl Node {
         // After a ledger was lost, what the node should have is not known until the next ADD.
         if layout.is_informed() {
             missing.extend(
-                self.node_differences(layout)?
-                    .into_iter()
-                    .map(|what| format!("the node lacks {what}")),
+                self.node_faults(layout)?.into_iter().map(|what| format!("the node lacks {what}")),
             );
             shared = plan.elements.into_iter().map(Object::Element).collect();
             for exemption in plan.forbidden.into_iter().map(Object::Element) {

@@ -46,9 +46,25 @@ impl Node {
         if ledger.attachments().iter().all(|known| known.wiring.is_none()) {
             return Ok(());
         }
-        self.informed_ledger(&name, network)?;
+        let ledger = self.informed_ledger(&name, network)?;
         let _turn = self.store.locks.work(Subject::DataPath)?;
-        self.install_tables(&self.layout(&self.store.read()?)?)
+        let latest = self.latest(&ledger);
+        let layout = self.layout(&latest)?;
+        self.install_tables(&layout)?;
+        // A container cannot write sysctls, and no setting changes one.
+        let objects = layout
+            .node_objects()
+            .into_iter()
+            .filter(|object| !matches!(object, Object::Sysctl(..)));
+        self.apply_objects(&objects.collect::<Vec<_>>())
+    }
+
+    /// The ledger as it is now, unless it has been lost since `known`. Tables made from a rebuilt
+    /// one would have no address to guard.
+    pub(crate) fn latest(&self, known: &Ledger) -> Ledger {
+        let has_settings =
+            |ledger: &Ledger| known.networks.keys().all(|name| ledger.networks.contains_key(name));
+        self.store.read().ok().filter(has_settings).unwrap_or_else(|| known.clone())
     }
 
     pub(crate) fn settings(&self, network: &Network) -> Result<NetworkSettings, Error> {
@@ -105,7 +121,7 @@ impl Node {
         }
         let _turn = self.store.locks.work(Subject::DataPath)?;
         // Another call may have done the work meanwhile, or have recorded newer settings.
-        let latest = self.store.read().unwrap_or_else(|_| layout.ledger.clone());
+        let latest = self.latest(layout.ledger);
         let before = self.layout(&latest)?;
         let joining: Vec<_> = before
             .uplinks
@@ -131,7 +147,6 @@ impl Node {
     }
 
     fn apply_node_objects(&self, layout: &Layout) -> Result<(), Error> {
-        let objects = layout.node_objects();
         for uplink in layout.uplinks.iter().filter(|_| layout.has_ipv6()) {
             // A node that forwards IPv6 stops learning its own routes, unless told to go on.
             let accept_ra = |value| {
@@ -141,12 +156,7 @@ impl Node {
                 self.host.ensure(&accept_ra("2"))?;
             }
         }
-        if objects.iter().any(|object| matches!(object, Object::Rule(_))) {
-            let stale =
-                self.host.rules()?.into_iter().filter(|rule| plan::is_stale(rule, &objects));
-            stale.map(Object::Rule).try_for_each(|rule| self.host.clear(&rule))?;
-        }
-        self.host.complete(&objects)?;
+        self.apply_objects(&layout.node_objects())?;
         for uplink in layout.uplinks.iter().filter(|uplink| {
             !uplink.link.up || (uplink.bridge.is_some() && !uplink.routed().running)
         }) {
@@ -154,6 +164,14 @@ impl Node {
             self.host.await_running(uplink.routed().index)?;
         }
         Ok(())
+    }
+
+    fn apply_objects(&self, objects: &[Object]) -> Result<(), Error> {
+        if objects.iter().any(|object| matches!(object, Object::Rule(_))) {
+            let stale = self.host.rules()?.into_iter().filter(|rule| plan::is_stale(rule, objects));
+            stale.map(Object::Rule).try_for_each(|rule| self.host.clear(&rule))?;
+        }
+        Ok(self.host.complete(objects)?)
     }
 
     /// Rewrites each table whose rules differ. Call it with the data path's lock held.

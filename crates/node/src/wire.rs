@@ -9,7 +9,7 @@ use azcni_ledger::{Attachment, Ledger, Subject, Wiring, marks};
 
 use crate::{
     Attached, Error, Node,
-    plan::{self, Layout, Plan},
+    plan::{self, Layout},
 };
 
 const ETHERNET_MTU: u32 = 1500;
@@ -57,7 +57,7 @@ impl Node {
             .iter()
             .filter(|object| !born_with(object))
             .try_for_each(|object| self.host.ensure(object))?;
-        self.apply_elements(&plan)?;
+        self.apply_elements(&layout, known, wiring, host_link.index)?;
         plan.pod.iter().try_for_each(|object| sandbox.ensure(object))?;
         self.host.await_running(host_link.index)?;
         if has_ipv6 {
@@ -84,7 +84,7 @@ impl Node {
         let [host_link, pod_link] = ends;
         let plan = layout.plan(known, wiring, &host_link);
         self.host.complete(&plan.host)?;
-        self.apply_elements(&plan)?;
+        self.apply_elements(layout, known, wiring, host_link.index)?;
         sandbox.complete(&plan.pod)?;
         self.host.await_running(host_link.index)?;
         let (pod_mac, pod_mtu) = (Mac(pod_link.mac.unwrap_or_default()), pod_link.mtu);
@@ -97,18 +97,27 @@ impl Node {
         })
     }
 
-    fn apply_elements(&self, plan: &Plan) -> Result<(), Error> {
-        plan.forbidden
-            .iter()
-            .try_for_each(|element| self.host.clear(&Object::Element(element.clone())))?;
+    fn apply_elements(
+        &self,
+        layout: &Layout,
+        known: &Attachment,
+        wiring: &Wiring,
+        host_link: u32,
+    ) -> Result<(), Error> {
+        let (mut elements, mut forbidden) = layout.elements(known, wiring, host_link);
         // A table that is being rewritten, from a view that lacks this pod, would lose them.
-        let _turn = (!plan.elements.is_empty())
-            .then(|| self.store.locks.work(Subject::DataPath))
-            .transpose()?;
-        Ok(plan
-            .elements
-            .iter()
-            .try_for_each(|element| self.host.ensure(&Object::Element(element.clone())))?)
+        let turn =
+            (!elements.is_empty()).then(|| self.store.locks.work(Subject::DataPath)).transpose()?;
+        if turn.is_some() {
+            // An exemption may have been withdrawn since this ADD began.
+            let latest = self.latest(layout.ledger);
+            (elements, forbidden) =
+                Layout { ledger: &latest, ..layout.clone() }.elements(known, wiring, host_link);
+        }
+        forbidden.into_iter().try_for_each(|element| self.host.clear(&Object::Element(element)))?;
+        Ok(elements
+            .into_iter()
+            .try_for_each(|element| self.host.ensure(&Object::Element(element)))?)
     }
 }
 

@@ -124,6 +124,8 @@ fn a_bridged_pod_whose_address_is_taken_is_cut_off_until_it_returns() {
             is_cut_off(&agent, &victim, taken);
             assert!(!neighbour.pings(taken), "a pod on the same bridge still reaches it");
             assert!(hears_its_node(&neighbour, spared) && thief.pings(spared));
+            add_patiently_with(&victim, &json!({"mode": mode}));
+            until("the repeated ADD's link was cut again", || !hears_its_node(&victim, taken));
 
             // A running agent would ask for it again only after minutes.
             agent.kill();

@@ -103,3 +103,16 @@ fn a_nic_that_is_attached_under_live_pods_is_used(lab: &Lab, network: &Network) 
     assert!(first.pings(address) && first.pings(peer.address()) && second.pings(peer.address()));
     check.run().silent();
 }
+
+#[test]
+fn an_add_that_fails_on_a_new_nic_does_not_fail_the_check_of_other_pods() {
+    sealed(|lab| {
+        let (node, bridge) = (lab.node(1), json!({"mode": "bridge"}));
+        node.add_nic(SUBNET, 1);
+        let healthy = node.pod("healthy");
+        healthy.call("ADD").with(bridge.clone()).run().address();
+        let too_large = json!({"mode": "bridge", "mtu": 9000});
+        node.pod("refused").call("ADD").with(too_large).run().error(7, &["mtu"]);
+        healthy.call("CHECK").with(bridge).run().silent();
+    });
+}
