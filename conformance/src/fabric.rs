@@ -74,6 +74,12 @@ impl Fabric {
         self.0.set_ipv4(&format!("neigh/{port}/proxy_delay"), 0);
     }
 
+    /// A port that was raised before its NIC drops frames until the kernel has noticed the carrier.
+    pub(crate) fn await_carrier(&self, nic: &Nic) {
+        let port = format!("link show dev {}", port(nic));
+        crate::eventually("the fabric's port is up", || self.0.list(&port)[0]["operstate"] == "UP");
+    }
+
     /// Brings routes and filters from one state of the model to the next.
     pub(crate) fn follow(&self, before: &Vnet, after: &Vnet) {
         let (old, new) = (deliveries(before), deliveries(after));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use crate::Node;
 use crate::azure::{Azure, Kind, Lag, Spec};
 use crate::fabric::Fabric;
-use crate::model::{Vm, Vnet};
+use crate::model::{Nic, Vm, Vnet};
 
 /// A virtual network, empty at first. Only [`sealed`](crate::sealed) and
 /// [`sealed_main`](crate::sealed_main) make one, so none exists outside a seal.
@@ -65,6 +65,10 @@ impl Cloud {
     pub(crate) fn metadata(&self, vm: usize) -> Vm {
         let vnet = self.vnet.lock().unwrap();
         self.lag.lock().unwrap().view(vm).unwrap_or(&vnet.vms[vm]).clone()
+    }
+
+    pub(crate) fn await_carrier(&self, nic: &Nic) {
+        self.fabric.await_carrier(nic);
     }
 
     pub(crate) fn vnet(&self) -> Vnet {

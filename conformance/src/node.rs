@@ -59,6 +59,7 @@ impl Node {
              link set eth0 up
              route add default via {gateway} dev eth0"
         ));
+        node.cloud.await_carrier(&nic);
         node
     }
 
