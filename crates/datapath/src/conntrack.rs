@@ -6,8 +6,9 @@ use netlink_packet_netfilter::{
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, Tuple},
 };
 use nix::errno::Errno;
+use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
-use crate::{Error, Namespace, unless};
+use crate::{Error, Namespace, channel::Channel, unless};
 
 const CTA_ZONE: u16 = 18;
 
@@ -31,7 +32,7 @@ impl Namespace {
         let message = |inner: ConntrackMessage| {
             NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), inner)
         };
-        let channel = self.netfilter()?;
+        let channel = Channel::open(self.route.runtime.clone(), NETLINK_NETFILTER)?;
         for reply in channel.dump(message(ConntrackMessage::Get(Vec::new())))? {
             if let NetfilterMessageInner::Conntrack(ConntrackMessage::New(flow)) = reply.inner
                 && let Some(key) = key_if_it_concerns(flow, address)

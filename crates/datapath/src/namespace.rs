@@ -1,16 +1,15 @@
 use std::{cell::OnceCell, io, rc::Rc};
 
-use netlink_packet_netfilter::NetfilterMessage;
 use netlink_packet_route::RouteNetlinkMessage;
 use rtnetlink::sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE};
 use tokio::runtime;
 
-use crate::{Error, channel::Channel};
+use crate::{Error, channel::Channel, nft::message::Message};
 
 /// A connection to one network namespace.
 pub struct Namespace {
     pub(crate) route: Channel<RouteNetlinkMessage>,
-    netfilter: OnceCell<Channel<NetfilterMessage>>,
+    nftables: OnceCell<Channel<Message>>,
 }
 
 impl Namespace {
@@ -22,16 +21,16 @@ impl Namespace {
     }
 
     pub(crate) fn over(route: Channel<RouteNetlinkMessage>) -> Self {
-        Self { route, netfilter: OnceCell::new() }
+        Self { route, nftables: OnceCell::new() }
     }
 
     /// Opened on demand, and so always in the calling thread's namespace. It is kept, because
     /// closing it after a change waits for the kernel to retire the old state.
-    pub(crate) fn netfilter(&self) -> io::Result<&Channel<NetfilterMessage>> {
-        if let Some(channel) = self.netfilter.get() {
+    pub(crate) fn nftables(&self) -> io::Result<&Channel<Message>> {
+        if let Some(channel) = self.nftables.get() {
             return Ok(channel);
         }
         let channel = Channel::open(self.route.runtime.clone(), NETLINK_NETFILTER)?;
-        Ok(self.netfilter.get_or_init(|| channel))
+        Ok(self.nftables.get_or_init(|| channel))
     }
 }

@@ -99,7 +99,9 @@ impl Node {
             self.forget_connections(known);
             let layout = self.layout(ledger)?;
             // Held until the record has gone, or a rewrite of the tables would bring its elements back.
-            _turn = Some(self.take_turn_if_possible(Subject::DataPath)?);
+            if !layout.elements(known, wiring, 0).0.is_empty() {
+                _turn = self.take_turn_if_possible(Subject::DataPath)?;
+            }
             layout
                 .leftovers(known, wiring)
                 .iter()

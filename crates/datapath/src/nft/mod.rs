@@ -2,7 +2,7 @@
 //! transaction, so that no packet ever meets half a rule set.
 
 mod expression;
-mod message;
+pub(crate) mod message;
 mod table;
 
 use std::{fmt, net::IpAddr};

@@ -4,11 +4,7 @@ use std::{collections::BTreeMap, io};
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::{
-    NetfilterHeader, NetfilterMessage, NetfilterMessageInner,
-    nftables::{
-        DataAttribute, ListAttribute, NfTablesMessage, RuleAttribute, SetElementAttribute,
-        SetElementList, TableAttribute, TableFlags,
-    },
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, nftables::NfTablesMessage,
     none::ControlMessage,
 };
 use nix::errno::Errno;
@@ -16,12 +12,13 @@ use nix::errno::Errno;
 use super::{
     Chain, Element, Family, Hook, Kind, Rule, Set, Table, Value,
     expression::compile,
-    message::{Attribute, bytes, data, emitted, nested, number, text},
+    message::{Attribute, Message, bytes, data, emitted, nested, number, text, values},
 };
 use crate::{Error, Namespace, is, unless};
 
 const NAME: &str = "azcni";
 const SUBSYSTEM: u16 = 10;
+const DORMANT: u8 = 1;
 /// An attribute holds at most 64 KiB.
 const ELEMENTS_IN_A_MESSAGE: usize = 500;
 
@@ -177,37 +174,29 @@ impl Namespace {
     }
 
     fn is_dormant(&self, family: Family) -> Result<bool, Error> {
-        let mut replies = self
+        let tables = self
             .query(message(family, Verb::GetTables, &[]))
             .map_err(Error::during(|| format!("read {family}")))?;
-        let sleeps = |attribute: &_| matches!(attribute, TableAttribute::Flags(flags) if flags.contains(TableFlags::Dormant));
-        Ok(replies.any(|reply| {
-            matches!(reply, NfTablesMessage::NewTable(table)
-                if table.attributes.contains(&TableAttribute::Name(NAME.into())) && table.attributes.iter().any(sleeps))
-        }))
+        let is_ours = |table: &&Vec<u8>| {
+            values(table, &[1]).concat().strip_suffix(&[0]) == Some(NAME.as_bytes())
+        };
+        let sleeps = |table: &Vec<u8>| {
+            values(table, &[2]).concat().last().is_some_and(|flags| flags & DORMANT != 0)
+        };
+        Ok(tables.iter().filter(is_ours).any(sleeps))
     }
 
     pub fn rule_comments(&self, family: Family) -> Result<Vec<String>, Error> {
-        let comment = |attributes: Vec<RuleAttribute>| {
-            let annotation = attributes.into_iter().find_map(|attribute| {
-                if let RuleAttribute::UserData(bytes) = attribute { Some(bytes) } else { None }
-            });
-            String::from_utf8_lossy(annotation.unwrap_or_default().get(2..).unwrap_or_default())
+        let comment = |rule: &Vec<u8>| {
+            let annotation = values(rule, &[7]).concat();
+            String::from_utf8_lossy(annotation.get(2..).unwrap_or_default())
                 .trim_end_matches('\0')
                 .to_owned()
         };
-        let replies = self
+        let rules = self
             .query(message(family, Verb::GetRules, &[]))
             .map_err(Error::during(|| format!("read {family}")))?;
-        Ok(replies
-            .filter_map(|reply| {
-                if let NfTablesMessage::NewRule(rule) = reply {
-                    Some(comment(rule.attributes))
-                } else {
-                    None
-                }
-            })
-            .collect())
+        Ok(rules.iter().map(comment).collect())
     }
 
     pub(crate) fn add_element(&self, element: &Element) -> io::Result<()> {
@@ -253,46 +242,22 @@ impl Namespace {
 
     /// Every key in the element's set.
     fn keys(&self, element: &Element) -> io::Result<Vec<Vec<u8>>> {
-        let mut keys = Vec::new();
-        for reply in
-            self.query(message(element.family, Verb::GetElements, &[text(2, &element.set)]))?
-        {
-            let NfTablesMessage::NewSetElement(reply) = reply else { continue };
-            let lists = reply.attributes.into_iter().filter_map(|list| {
-                if let SetElementList::Elements(list) = list { Some(list) } else { None }
-            });
-            let entries = lists.flatten().filter_map(|entry| {
-                if let ListAttribute::Element(entry) = entry { Some(entry) } else { None }
-            });
-            keys.extend(entries.flatten().filter_map(|part| {
-                if let SetElementAttribute::Key(DataAttribute::Value(key)) = part {
-                    Some(key)
-                } else {
-                    None
-                }
-            }));
-        }
-        Ok(keys)
+        let replies =
+            self.query(message(element.family, Verb::GetElements, &[text(2, &element.set)]))?;
+        // The list, each of its entries, that entry's key, and the key's value.
+        Ok(replies.iter().flat_map(|reply| values(reply, &[3, 1, 1, 1])).map(Vec::from).collect())
     }
 
     /// A table or set that is not there is empty, as it is on a kernel without nftables.
-    fn query(
-        &self,
-        question: NetfilterMessage,
-    ) -> io::Result<impl Iterator<Item = NfTablesMessage> + use<>> {
-        let replies = self.netfilter().and_then(|channel| channel.dump(question));
-        let replies = unless(
-            replies,
-            &[Errno::ENOENT, Errno::EINVAL, Errno::EPROTONOSUPPORT, Errno::EOPNOTSUPP],
-        )?
-        .unwrap_or_default();
-        Ok(replies.into_iter().filter_map(|reply| {
-            if let NetfilterMessageInner::NfTables(reply) = reply.inner {
-                Some(reply)
-            } else {
-                None
-            }
-        }))
+    fn query(&self, question: NetfilterMessage) -> io::Result<Vec<Vec<u8>>> {
+        let replies = self.nftables().and_then(|channel| channel.dump(Message::Request(question)));
+        let absent = [Errno::ENOENT, Errno::EINVAL, Errno::EPROTONOSUPPORT, Errno::EOPNOTSUPP];
+        let replies = unless(replies, &absent)?.unwrap_or_default().into_iter();
+        Ok(replies
+            .filter_map(|reply| {
+                if let Message::Reply(attributes) = reply { Some(attributes) } else { None }
+            })
+            .collect())
     }
 
     fn transact(&self, changes: Vec<NetfilterMessage>) -> io::Result<()> {
@@ -308,6 +273,7 @@ impl Namespace {
             .into_iter()
             .chain(changes)
             .chain([bracket(ControlMessage::BatchEnd)]);
-        self.netfilter()?.batch(batch.collect())
+        self.nftables()?
+            .batch(batch.map(|(request, flags)| (Message::Request(request), flags)).collect())
     }
 }

@@ -81,7 +81,14 @@ impl Layout<'_> {
             .bridge_of(wiring)
             .map(|bridge| routing(attachment, wiring, bridge))
             .unwrap_or_default();
-        objects.extend(uplink.into_iter().flat_map(|uplink| source_rules(attachment, uplink)));
+        // With the pool lost, any NIC may be a secondary one.
+        let may_be_secondary = |uplink: &&Uplink| !uplink.pooled || self.has_several_nics();
+        objects.extend(
+            uplink
+                .filter(may_be_secondary)
+                .into_iter()
+                .flat_map(|uplink| source_rules(attachment, uplink)),
+        );
         let bridged = uplink
             .filter(|_| wiring.bridged)
             .into_iter()
