@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use azcni_kernel::{Namespace, Result, nft::Edit};
+use azcni_kernel::{Namespace, Result, nft::Change};
 use azcni_netpol::{Compiler, DropChain, TABLE};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 
@@ -30,19 +30,10 @@ impl DropCounters {
         self.read(|_| true);
     }
 
-    /// Reads the chains that these edits delete. Returns whether they add or delete any chain.
-    pub fn save_before(&mut self, edits: &[Edit]) -> bool {
-        let mut changes_chains = false;
-        for edit in edits {
-            match edit {
-                Edit::Clear => self.read_all(),
-                Edit::DeleteChain(name) => self.read(|chain| chain == name),
-                Edit::AddChain(..) => {}
-                _ => continue,
-            }
-            changes_chains = true;
-        }
-        changes_chains
+    /// Reads the chains that the change deletes. Returns whether it adds or deletes any chain.
+    pub fn save_before(&mut self, change: &Change) -> bool {
+        self.read(|chain| change.unused.chains.contains(chain));
+        !change.additions.is_empty() || !change.unused.chains.is_empty()
     }
 
     /// Takes up the chains that the table has now. A total lasts as long as its namespace.

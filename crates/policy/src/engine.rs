@@ -1,9 +1,9 @@
-//! The loop. Each turn takes in all that has changed, and makes at most one transaction.
+//! The loop. Each turn takes in all that has changed, and makes one change of the table.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use azcni_k8s::{Connection, Warning};
-use azcni_kernel::{monitor::TableWriter, nft::Edit};
+use azcni_kernel::{monitor::TableWriter, nft::Change};
 use azcni_ledger::marks;
 use azcni_netpol::{Compiler, Settings, TABLE};
 use tokio::{
@@ -91,7 +91,7 @@ impl Engine {
         if is_intact {
             self.update_table();
         } else if can_replace && Instant::now() >= self.next_replacement {
-            self.replace_table();
+            self.replace_table(self.was_in_force);
         }
         let is_intact = self.table.get_mut().is_intact();
         self.is_replacement_due = can_replace && !is_intact;
@@ -104,19 +104,28 @@ impl Engine {
 
     fn update_table(&mut self) {
         let started = Instant::now();
-        let edits = self.compiler.edits();
-        if !edits.is_empty()
-            && let Err(error) = self.commit(edits, started)
-        {
-            tracing::warn!("replacing the table, since an update failed: {error}");
+        match self.compiler.change() {
+            Some(change) if change.is_empty() => {}
+            Some(change) => {
+                if let Err(error) = self.apply(change, false, started) {
+                    tracing::warn!("replacing the table, since an update failed: {error}");
+                }
+            }
+            None => self.replace_table(false),
         }
     }
 
-    fn replace_table(&mut self) {
-        let (started, is_repair) = (Instant::now(), self.was_in_force);
-        self.compiler.start_over();
-        let edits = self.compiler.edits();
-        let outcome = self.commit(edits, started);
+    fn replace_table(&mut self, is_repair: bool) {
+        let (started, table) = (Instant::now(), self.table.get_mut());
+        let found = table.start_over().ok().flatten();
+        let (was_found, epoch) = (found.is_some(), table.generation().unwrap_or_default());
+        let change = self.compiler.replacement(found, epoch);
+        let mut outcome = self.apply(change, true, started);
+        // Another program may have put something else under one of our names.
+        if outcome.is_err() && was_found {
+            let change = self.compiler.replacement(None, epoch);
+            outcome = self.apply(change, true, Instant::now());
+        }
         self.next_replacement =
             Instant::now() + if outcome.is_ok() { REPAIR_PAUSE } else { FAILURE_PAUSE };
         self.table_warning.set("no new pod can start: ", outcome.as_ref().err());
@@ -129,16 +138,23 @@ impl Engine {
         self.report();
     }
 
-    fn commit(&mut self, edits: Vec<Edit>, started: Instant) -> azcni_kernel::Result<()> {
-        let is_new_table = edits.first() == Some(&Edit::Clear);
-        let kind = if is_new_table { "replace" } else { "update" };
+    fn apply(
+        &mut self,
+        change: Change,
+        is_replacement: bool,
+        started: Instant,
+    ) -> azcni_kernel::Result<()> {
+        let kind = if is_replacement { "replace" } else { "update" };
         let mut counters = lock(&self.metrics.drops);
-        let has_new_chains = counters.save_before(&edits);
-        let outcome = self.table.get_mut().commit(edits);
+        if is_replacement {
+            counters.read_all();
+        }
+        let has_new_chains = counters.save_before(&change);
+        let outcome = self.table.get_mut().apply(change);
         self.metrics.count_transaction(kind, outcome.is_ok(), started.elapsed());
         self.was_in_force = outcome.is_ok();
         if outcome.is_ok() && has_new_chains {
-            counters.follow(&self.compiler, is_new_table);
+            counters.follow(&self.compiler, is_replacement);
         }
         outcome
     }

@@ -59,13 +59,20 @@ impl Scene {
 
 fn restarts(bed: &Testbed, scene: &Scene) {
     bed.step("restarts change no packet's verdict");
+    // A table that is made anew drops packets for so short a time that the probes can miss it.
+    let handle = || {
+        let table = bed.nodes[0].run("nft --handle list table inet azcni-policy");
+        table.lines().next().unwrap().to_owned()
+    };
+    let before = handle();
     check_during(&scene.probes, || {
         for _ in 0..2 {
             assert!(bed.engine(0).terminate().success());
-            bed.restart_engine(0, "");
+            bed.restart_engine(0, "--log-drops");
             bed.restart_engine(0, "");
         }
     });
+    assert_eq!(handle(), before);
 }
 
 fn changes_under_probes(bed: &Testbed, scene: &Scene) {
@@ -122,6 +129,10 @@ fn damaged_ruleset(bed: &Testbed, scene: &Scene) {
         "flush table inet azcni-policy",
         "flush map inet azcni-policy ingress",
         "add table inet azcni-policy { flags dormant; }",
+        "add chain inet azcni-policy from_pod { policy drop; }",
+        "add chain inet azcni-policy theirs { type filter hook forward priority 0; policy drop; }",
+        "flush table inet azcni-policy; delete chain inet azcni-policy to_pod; \
+         add chain inet azcni-policy to_pod { type filter hook input priority 0; }",
     ] {
         // The pause lets the test see that the damage mattered.
         bed.engine(0).pause();

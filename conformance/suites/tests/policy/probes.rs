@@ -192,7 +192,8 @@ pub fn hold(probes: &[Probe]) -> bool {
     send(probes).iter().all(|sent| sent.has_arrived() == sent.probe.is_allowed)
 }
 
-/// Sends the probes again and again while `work` runs. Not one may go wrong.
+/// Sends the probes again and again while `work` runs. Not one may go wrong. There is no pause, since
+/// a table that is changed carelessly is wrong for only some microseconds.
 #[track_caller]
 pub fn check_during(probes: &[Probe], work: impl FnOnce() + Send) {
     let mut sent = Vec::new();
@@ -200,7 +201,6 @@ pub fn check_during(probes: &[Probe], work: impl FnOnce() + Send) {
         let worker = scope.spawn(work);
         while !worker.is_finished() {
             sent.extend(send(probes));
-            thread::sleep(Duration::from_millis(2));
         }
     });
     sent.extend(send(probes));

@@ -15,7 +15,7 @@ use super::{is_about_table, read_events, subscribe};
 use crate::{
     Namespace, Result, ResultExt,
     netlink::MAX_DATAGRAM,
-    nft::{Edit, Family, NamedTable},
+    nft::{Change, Contents, Edit, Family, NamedTable},
 };
 
 /// Lost notices cost a replacement of the table, so there is room for a large transaction's.
@@ -41,23 +41,40 @@ impl TableWriter {
         Ok(Self { table, host, notices, buffer, is_intact: false })
     }
 
-    /// Whether the table is surely what the commits have made it. If not, the next commit must start
-    /// with [`Edit::Clear`].
+    /// Whether the table is surely what the commits have made it. If not, [`Self::start_over`].
     pub fn is_intact(&mut self) -> bool {
         let is_complete = self.read_notices();
         self.is_intact &= is_complete;
         self.is_intact
     }
 
+    /// Forgets what others have done so far, so the next change must replace all that this returns.
+    /// `None` if no packet passes through the table.
+    pub fn start_over(&mut self) -> Result<Option<Contents>> {
+        self.read_notices();
+        let found = self.host.contents_of(self.table);
+        self.is_intact = found.is_ok();
+        found
+    }
+
+    /// The number that the kernel raises at every change of any table.
+    pub fn generation(&self) -> Option<u32> {
+        self.host.ruleset_generation()
+    }
+
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        change.into_transactions().try_for_each(|edits| self.commit(edits))
+    }
+
     /// Makes all of the edits or none.
-    pub fn commit(&mut self, edits: Vec<Edit>) -> Result<()> {
-        let before = self.host.ruleset_generation();
+    fn commit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        let before = self.generation();
         let is_known = self.is_intact() || edits.first() == Some(&Edit::Clear);
         let outcome = self.host.edit_table(self.table, edits);
         self.is_intact = is_known && outcome.is_ok();
         // If ours was the only transaction, then the notices that were lost were ours.
         if !self.read_notices() {
-            self.is_intact &= self.host.ruleset_generation() == before.map(|it| it.wrapping_add(1));
+            self.is_intact &= self.generation() == before.map(|it| it.wrapping_add(1));
         }
         outcome.context(format_args!("write the {}", self.table))
     }
@@ -115,6 +132,32 @@ mod tests {
             assert!(writer.is_intact());
             assert!(writer.commit([&fill[..], &[Edit::DeleteChain("c".into())]].concat()).is_err());
             assert!(!writer.is_intact() && host.keys_in(TABLE, "s").unwrap().is_empty());
+        });
+    }
+
+    #[test]
+    fn a_replacement_deletes_whatever_it_finds_and_does_not_add_again() {
+        in_own_namespace(|_| {
+            let mut writer = TableWriter::open(TABLE).unwrap();
+            assert_eq!(writer.start_over().unwrap(), None);
+            sh("nft 'table inet other { chain theirs {}; }; table inet test {
+                chain old { tcp dport { 1, 2 } accept; }
+                set kept { type ipv4_addr; }
+                map jumps { type ipv4_addr : verdict; elements = { 10.0.0.1 : jump old }; }
+                chain in { type filter hook input priority 0; policy drop; ip saddr vmap @jumps; }
+            }'");
+            let mut change = Change {
+                additions: vec![Edit::AddSet(set("kept", DataType::Ipv4))],
+                switch: vec![Edit::AddChain("in".into(), Some((Hook::Input, 0)))],
+                ..Change::default()
+            };
+            change.replace(writer.start_over().unwrap().unwrap());
+            writer.apply(change).unwrap();
+            assert!(writer.is_intact());
+            let (chains, sets) = (["in".into()].into(), ["kept".into()].into());
+            let left = Contents { chains, sets, ..Contents::default() };
+            assert_eq!(writer.start_over().unwrap(), Some(left));
+            sh("nft list chain inet test in | grep -q 'policy accept'");
         });
     }
 

@@ -28,10 +28,11 @@ pub struct NamedTable(pub &'static str);
 pub enum Edit {
     /// Leaves the table empty, whether or not there was one.
     Clear,
+    /// A set of this name that is there already keeps its elements.
     AddSet(Set),
     /// A set that refuses more than this many keys. It fills far faster than one that has to grow.
     AddSizedSet(Set, u32),
-    /// Without its rules, which may refer to chains and sets that are yet to be added.
+    /// Leaves the chain empty, whether or not there was one.
     AddChain(String, Option<(Hook, i32)>),
     AddRules(String, Vec<Rule>),
     AddKeys(String, Vec<Value>),
@@ -60,7 +61,7 @@ pub enum Verdict {
 }
 
 impl NamedTable {
-    fn id(self) -> TableId<'static> {
+    pub(super) fn id(self) -> TableId<'static> {
         TableId(Family::Inet, self.0)
     }
 
@@ -77,7 +78,11 @@ impl NamedTable {
             }
             Edit::AddSizedSet(set, size) => push(NewSet, &new_set(&set, nth, Some(size))),
             Edit::AddChain(name, base) => {
-                push(NewChain, &chain_attributes(&Chain { name, base, rules: Vec::new() }))
+                let rules = text(NFTA_RULE_CHAIN, &name);
+                let mut chain = chain_attributes(&Chain { name, base, rules: Vec::new() });
+                chain.extend(base.map(|_| number(NFTA_CHAIN_POLICY, libc::NF_ACCEPT)));
+                push(NewChain, &chain);
+                push(DeleteRule, &[rules]);
             }
             Edit::AddRules(chain, rules) => {
                 for Rule { comment, statements } in rules {

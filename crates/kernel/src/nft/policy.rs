@@ -111,7 +111,9 @@ impl Namespace {
         if !self.has_policy_table()? {
             return Ok(false);
         }
-        let removed = self.nft_commit(vec![TABLE.message(DeleteTable, &[])]);
+        // A deleted table's rules run on for a moment with empty maps, in which every link is closed.
+        let commit = |kind| self.nft_commit(vec![TABLE.message(kind, &[])]);
+        let removed = commit(DeleteRule).and_then(|()| commit(DeleteTable));
         removed.ignore(ABSENT).context(format_args!("remove the {POLICY_TABLE}")).map(|()| true)
     }
 }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use azcni_kernel::nft::{
-    DataType, Edit, Entry, Field, Hook, NamedTable, Rule, Set, Statement, Statement::*, Value,
-    Verdict,
+    Change, DataType, Edit, Entry, Field, Hook, NamedTable, Rule, Set, Statement, Statement::*,
+    Value, Verdict,
 };
 use itertools::iproduct;
 
@@ -53,20 +53,25 @@ pub fn is_protocol(protocol: Protocol) -> Statement {
     Is(Field::Transport, (protocol as u8).into())
 }
 
-/// They leave a table in which every pod's link is closed.
-pub fn edits(settings: &Settings) -> Vec<Edit> {
-    let mut edits = vec![Edit::Clear, Edit::AddSet(set(HAIRPIN, &[DataType::Link; 2]))];
-    let mut chains = Vec::new();
+/// Closes every pod's link, whatever an earlier engine has left under these names.
+pub fn add(settings: &Settings, Change { additions, switch, .. }: &mut Change) {
+    let chain = |name: String, base, rules| {
+        [Edit::AddChain(name.clone(), base), Edit::AddRules(name, rules)]
+    };
+    additions.push(Edit::AddSet(set(HAIRPIN, &[DataType::Link; 2])));
+    switch.push(Edit::FlushSet(HAIRPIN.into()));
     for direction in Direction::BOTH {
         let links = set(direction.to_string(), &[DataType::Link]);
-        edits.push(Edit::AddSet(Set { value: Some(DataType::Verdict), ..links }));
+        switch.push(Edit::FlushSet(links.name.clone()));
+        additions.push(Edit::AddSet(Set { value: Some(DataType::Verdict), ..links }));
         if settings.log_drops {
             let logs = || DropLog::all().filter(|log| log.direction == direction);
-            edits.extend(logs().map(|log| Edit::AddSet(log.set())));
-            chains.push((log_chain(direction), None, logs().flat_map(DropLog::rules).collect()));
+            additions.extend(logs().map(|log| Edit::AddSet(log.set())));
+            let rules = logs().flat_map(DropLog::rules).collect();
+            additions.extend(chain(log_chain(direction), None, rules));
         }
         let unknown = DropChain::new(direction, "");
-        chains.push((unknown.name(), None, unknown.rules(settings.log_drops)));
+        additions.extend(chain(unknown.name(), None, unknown.rules(settings.log_drops)));
     }
 
     let hairpin = || In(vec![Field::InLink, Field::OutLink], HAIRPIN.into());
@@ -86,12 +91,9 @@ pub fn edits(settings: &Settings) -> Vec<Edit> {
         ),
         ("to_node", Hook::Input, AFTER_IPVS, Direction::Egress, discovery.into()),
     ] {
-        chains.push((name.into(), Some((hook, priority)), hook_rules(settings, direction, exempt)));
+        let rules = hook_rules(settings, direction, exempt);
+        switch.extend(chain(name.into(), Some((hook, priority)), rules));
     }
-    for (name, base, rules) in chains {
-        edits.extend([Edit::AddChain(name.clone(), base), Edit::AddRules(name, rules)]);
-    }
-    edits
 }
 
 fn hook_rules(settings: &Settings, direction: Direction, exempt: Vec<Rule>) -> Vec<Rule> {

@@ -27,7 +27,7 @@ use std::{
     sync::Arc,
 };
 
-use azcni_kernel::nft::{Edit, Verdict};
+use azcni_kernel::nft::{Change, Contents, Edit, Verdict};
 
 use self::{base::LinkVerdicts, local::Local, parts::Parts, profile::Profiles};
 pub use self::{
@@ -44,7 +44,7 @@ pub struct Settings {
     pub log_drops: bool,
 }
 
-/// Tell it of changes, and then ask for [`Self::edits`].
+/// Tell it of changes, and then ask for [`Self::change`].
 pub struct Compiler {
     settings: Settings,
     cluster: Cluster,
@@ -77,35 +77,40 @@ impl Compiler {
         }
     }
 
-    /// Makes the next edits replace the table, whatever is in it.
-    pub fn start_over(&mut self) {
-        (self.profiles, self.parts, self.links) = Default::default();
-        (self.has_base, self.has_local_change) = (false, true);
+    /// Replaces what was `found` in the table, or with `None` the table itself. `epoch` must differ
+    /// from the one with which `found` was made.
+    pub fn replacement(&mut self, found: Option<Contents>, epoch: u32) -> Change {
+        (self.profiles, self.links) = Default::default();
+        (self.parts, self.has_base, self.has_local_change) = (Parts::new(epoch), true, true);
+        let mut change = Change::default();
+        change.additions.extend(found.is_none().then_some(Edit::Clear));
+        base::add(&self.settings, &mut change);
+        self.compile(&mut change);
+        change.replace(found.unwrap_or_default());
+        change
     }
 
-    /// One transaction that brings the table up to date. If it fails, call [`Self::start_over`].
-    pub fn edits(&mut self) -> Vec<Edit> {
-        let mut edits = Vec::new();
-        if !mem::replace(&mut self.has_base, true) {
-            edits = base::edits(&self.settings);
-        }
+    /// Brings the table up to date. If it fails, a [`Self::replacement`] is due. So is one if this is
+    /// `None`, since there has been none yet or a set has outgrown its size.
+    pub fn change(&mut self) -> Option<Change> {
+        let mut change = self.has_base.then(Change::default)?;
+        self.compile(&mut change);
+        self.has_base = !self.parts.pod_sets().any(|set| set.is_outgrown());
+        self.has_base.then_some(change)
+    }
+
+    fn compile(&mut self, change: &mut Change) {
         let mut links = None;
         if mem::take(&mut self.has_local_change) {
             self.changed_addresses.extend(self.local.match_pods());
             links = Some(self.compile_profiles());
+            change.unused = self.parts.take_unused();
         }
-        let deletions = if links.is_some() { self.parts.delete_unused() } else { Vec::new() };
         let changed = mem::take(&mut self.changed_addresses);
-        self.parts.update(&self.cluster, &self.local, &changed, &mut edits);
-        if self.parts.pod_sets().any(|set| set.is_outgrown()) {
-            self.start_over();
-            return self.edits();
-        }
+        self.parts.update(&self.cluster, &self.local, &changed, change);
         if let Some(links) = links {
-            self.links.change_to(links, &mut edits);
+            self.links.change_to(links, &mut change.switch);
         }
-        edits.extend(deletions);
-        edits
     }
 
     fn compile_profiles(&mut self) -> LinkVerdicts {
@@ -213,7 +218,7 @@ impl Compiler {
     }
 }
 
-/// What the shell reports. Each answer is as of the last [`Compiler::edits`].
+/// What the shell reports. Each answer is as of the last [`Compiler::change`].
 impl Compiler {
     pub fn cluster(&self) -> &Cluster {
         &self.cluster

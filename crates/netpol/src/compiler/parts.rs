@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::Hash,
     net::IpAddr,
     sync::Arc,
 };
 
-use azcni_kernel::nft::{Edit, Entry, Rule, Set};
+use azcni_kernel::nft::{Change, Contents, Edit, Entry, Rule, Set};
 
-use super::{base::push, local::Local, pod_set::PodSet};
+use super::{base::push, local::Local, name::name_for, pod_set::PodSet};
 use crate::Cluster;
 
 /// A chain or a set takes about as much memory as this many elements.
@@ -26,6 +27,8 @@ pub type Handle = Arc<str>;
 
 #[derive(Default)]
 pub struct Parts {
+    /// Sets these sets apart from those that the table had before, whose elements are not known.
+    epoch: u32,
     /// Each with its size.
     installed: BTreeMap<Handle, (Installed, usize)>,
     /// Those that no edit has added yet, each after those that it refers to.
@@ -37,11 +40,20 @@ pub struct Parts {
 /// What it takes to delete a part.
 enum Installed {
     Chain,
-    Ranges,
+    Set,
+    Map,
     Pods,
 }
 
 impl Parts {
+    pub fn new(epoch: u32) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    pub fn set_name(&self, kind: &str, content: &impl Hash) -> String {
+        name_for(kind, &(self.epoch, content))
+    }
+
     /// Returns the part with its size. `make` is called only if there is no part of this name.
     pub fn get_or_add(&mut self, name: &str, make: impl FnOnce() -> Part) -> (Handle, usize) {
         if let Some((handle, (_, size))) = self.installed.get_key_value(name) {
@@ -50,7 +62,8 @@ impl Parts {
         let (handle, part) = (Handle::from(name), make());
         let (kind, elements) = match &part {
             Part::Chain(rules) => (Installed::Chain, rules.len()),
-            Part::Ranges(_, entries) => (Installed::Ranges, entries.len()),
+            Part::Ranges(Set { value: None, .. }, entries) => (Installed::Set, entries.len()),
+            Part::Ranges(_, entries) => (Installed::Map, entries.len()),
             Part::Pods(pods) => (Installed::Pods, pods.size()),
         };
         self.installed.insert(handle.clone(), (kind, EMPTY_SIZE + elements));
@@ -76,8 +89,9 @@ impl Parts {
         cluster: &Cluster,
         local: &Local,
         changed: &BTreeSet<IpAddr>,
-        edits: &mut Vec<Edit>,
+        change: &mut Change,
     ) {
+        let edits = &mut change.additions;
         for (name, part) in self.new.drain(..) {
             let name = name.to_string();
             match part {
@@ -97,33 +111,27 @@ impl Parts {
         let holders = changed.iter().map(|&it| (it, local.holder(cluster, it).map(|pod| &**pod)));
         let holders: Vec<_> = holders.collect();
         for (name, pods) in &mut self.pod_sets {
-            pods.update(name, cluster, local, &holders, edits);
+            pods.update(name, cluster, local, &holders, &mut change.switch);
         }
     }
 
-    /// The edits must come after those that point the links elsewhere.
-    pub fn delete_unused(&mut self) -> Vec<Edit> {
-        // Rules refer to sets and chains, and maps to chains. So they go in that order.
-        let (mut rules, mut sets, mut chains) = (Vec::new(), Vec::new(), Vec::new());
+    pub fn take_unused(&mut self) -> Contents {
+        let mut unused = Contents::default();
         for (name, (kind, _)) in
             self.installed.extract_if(.., |name, _| Arc::strong_count(name) == 1)
         {
             let name = name.to_string();
             match kind {
-                Installed::Chain => {
-                    rules.push(Edit::FlushChain(name.clone()));
-                    chains.push(Edit::DeleteChain(name));
-                }
-                Installed::Ranges => {
-                    sets.extend([Edit::FlushSet(name.clone()), Edit::DeleteSet(name)])
-                }
+                Installed::Chain => unused.chains.extend([name]),
+                Installed::Set => unused.sets.extend([name]),
+                Installed::Map => unused.maps.extend([name]),
                 Installed::Pods => {
                     let twins =
                         self.pod_sets.remove(&name).into_iter().flat_map(|it| it.sets(&name));
-                    sets.extend(twins.map(|set| Edit::DeleteSet(set.name)));
+                    unused.sets.extend(twins.map(|set| set.name));
                 }
             }
         }
-        rules.into_iter().chain(sets).chain(chains).collect()
+        unused
     }
 }

@@ -307,7 +307,7 @@ impl Builder<'_> {
         };
         let (mut rules, families, known) = (Vec::new(), self.families, (self.cluster, self.local));
         for group in groups.into_iter().filter(|group| !group.is_empty()) {
-            let name = self.add(name_for("pods", &(&group, port, families)), || {
+            let name = self.add(self.parts.set_name("pods", &(&group, port, families)), || {
                 let port = port.map(|(protocol, name)| (protocol, name.into()));
                 Part::Pods(PodSet::new(group.into_iter().cloned().collect(), port, families, known))
             })?;
@@ -333,7 +333,7 @@ impl Builder<'_> {
         value: Option<DataType>,
         all: Vec<Entry>,
     ) -> Result<String, Exceeded> {
-        let name = name_for(kind, &all);
+        let name = self.parts.set_name(kind, &all);
         let set = Set { value, is_interval: true, ..set(&name, &[key]) };
         self.add(name, || Part::Ranges(set, all))
     }

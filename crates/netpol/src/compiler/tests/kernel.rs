@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use azcni_kernel::nft::{Edit, Entry, Field, Hook, Rule, Set, Statement, Value, Verdict};
+use azcni_kernel::nft::{
+    Change, Contents, Edit, Entry, Field, Hook, Rule, Set, Statement, Value, Verdict,
+};
 
 pub const GROUP: u32 = 7;
 /// The index of the node's NIC. All higher ones are pods' links.
@@ -32,22 +34,42 @@ pub struct Packet {
 }
 
 impl Kernel {
-    pub fn commit(&mut self, edits: Vec<Edit>) {
-        edits.into_iter().for_each(|edit| self.edit(edit));
+    /// Also checks that only the switch changes what a packet can meet.
+    pub fn apply(&mut self, change: Change) {
+        let is_part = |it: &Edit| {
+            matches!(it, Edit::AddSet(_) | Edit::AddSizedSet(..) | Edit::AddChain(_, None))
+        };
+        assert!(!change.switch.iter().any(is_part));
+        if change.additions.first() != Some(&Edit::Clear) {
+            let mut added = self.clone();
+            change.additions.iter().for_each(|edit| added.edit(edit.clone()));
+            assert!(self.chains.iter().all(|(name, chain)| added.chains[name] == *chain));
+            assert!(self.sets.iter().all(|(name, set)| added.sets[name] == *set));
+        }
+        change.into_transactions().flatten().for_each(|edit| self.edit(edit));
+    }
+
+    pub fn contents(&self) -> Option<Contents> {
+        let sets = self.sets.keys().cloned();
+        let (maps, sets) = sets.partition(|name| self.sets[name].0.value.is_some());
+        let chains = self.chains.keys().cloned().collect();
+        (*self != Self::default()).then_some(Contents { chains, sets, maps })
     }
 
     fn edit(&mut self, edit: Edit) {
         match edit {
             Edit::Clear => *self = Self::default(),
             Edit::AddSet(set) => {
-                assert!(self.sets.insert(set.name.clone(), (set, BTreeMap::new())).is_none())
+                let new = (set.clone(), BTreeMap::new());
+                assert_eq!(self.sets.entry(set.name.clone()).or_insert(new).0, set);
             }
             Edit::AddSizedSet(set, size) => {
                 self.sizes.insert(set.name.clone(), size as usize);
                 self.edit(Edit::AddSet(set));
             }
             Edit::AddChain(name, base) => {
-                assert!(self.chains.insert(name, Chain { base, rules: Vec::new() }).is_none())
+                let old = self.chains.insert(name, Chain { base, rules: Vec::new() });
+                assert!(old.is_none_or(|old| old.base == base));
             }
             Edit::AddRules(chain, rules) => {
                 for name in rules.iter().flat_map(|it| &it.statements).filter_map(target) {

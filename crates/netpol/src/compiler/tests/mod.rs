@@ -17,12 +17,13 @@ const ICMP: u8 = 1;
 struct Node {
     compiler: Compiler,
     kernel: Kernel,
+    replacements: u32,
 }
 
 impl Node {
     fn new() -> Self {
         let settings = Settings { node: NODE.into(), link_group: GROUP, log_drops: true };
-        Self { compiler: Compiler::new(settings), kernel: Kernel::default() }
+        Self { compiler: Compiler::new(settings), kernel: Kernel::default(), replacements: 0 }
     }
 
     /// Its link 2 leads to `x/server`, which takes connections only from clients.
@@ -34,9 +35,12 @@ impl Node {
     }
 
     fn commit(&mut self) -> Vec<Edit> {
-        let edits = self.compiler.edits();
-        self.kernel.commit(edits.clone());
-        edits
+        let change = self.compiler.change().unwrap_or_else(|| {
+            self.replacements += 1;
+            self.compiler.replacement(self.kernel.contents(), self.replacements)
+        });
+        self.kernel.apply(change.clone());
+        change.into_transactions().flatten().collect()
     }
 
     /// The link's index is the last part of the pod's address.
@@ -235,12 +239,13 @@ fn a_large_set_that_doubles_is_made_again_and_loses_no_member() {
         let ([high, low], client) = (nth.to_be_bytes(), pod(&nth.to_string(), "client", 9));
         Pod { node: "other".into(), addresses: [[11, 0, high, low].into()].into(), ..client }
     });
-    for (more, is_replaced) in [(2000, true), (2000, false), (1, true), (1, false)] {
+    for (more, replacements) in [(2000, 1), (2000, 1), (1, 2), (1, 2)] {
         for client in clients.by_ref().take(more) {
             last = client.addresses[0];
             node.compiler.set_pod(client);
         }
-        assert_eq!(node.commit()[0] == Edit::Clear, is_replaced);
+        node.commit();
+        assert_eq!(node.replacements, replacements);
         let (from, to) = ((NIC, last), (2, [10, 0, 0, 2].into()));
         assert!(node.kernel.passes(Packet { from, to, protocol: ICMP, port: 0 }));
     }

@@ -159,9 +159,18 @@ proptest! {
                 assert_eq!(relisted.kernel, fresh.kernel);
             }
         }
-        let before = world.node.kernel.clone();
-        world.node.compiler.start_over();
-        world.node.commit();
-        assert_eq!(world.node.kernel, before);
+    }
+
+    #[test]
+    fn a_new_engine_makes_a_fresh_table_of_whatever_the_last_one_left(seed: u64) {
+        let mut world = World::new(seed);
+        (0..10).for_each(|_| world.change_some(5));
+        let kernel = world.node.kernel.clone();
+        world.change_some(10);
+        let mut next = Node { kernel, replacements: 1, ..Node::new() };
+        let mut fresh = Node { replacements: 1, ..Node::new() };
+        world.list_to(&mut next, &[]);
+        world.list_to(&mut fresh, &[]);
+        assert_eq!(next.kernel, fresh.kernel);
     }
 }
