@@ -10,8 +10,8 @@ LABEL org.opencontainers.image.title="azcni" \
       org.opencontainers.image.version="$VERSION" \
       org.opencontainers.image.revision="$REVISION"
 
-COPY $DIST/bin/azcni $DIST/bin/azcni-agent $DIST/bin/azcni-controller $DIST/bin/azcni-install \
-     $DIST/bin/azcni-policy $DIST/bin/azcnictl /usr/local/bin/
+# A link stays a link only when its whole folder is copied.
+COPY $DIST/bin/ /usr/local/bin/
 COPY LICENSE $DIST/NOTICE $DIST/azcni.cdx.json /usr/local/share/doc/azcni/
 
 ENV PATH=/usr/local/bin

@@ -209,8 +209,7 @@ build_static() {
 # Builds debug binaries, which is far quicker than hack/build, and points the lab at them.
 build_debug() {
   # With --workspace, the dependencies have the same features as in the suites, and are built once.
-  cargo build --quiet --locked --workspace --bin azcni --bin azcni-install --bin azcni-agent --bin azcnictl \
-    --bin azcni-controller --bin azcni-policy
+  cargo build --quiet --locked --workspace --bin azcni --bin azcni-install --bin azcnictl
   ln -sfn azcni "$TARGET_DIR/debug/azcni-ipam"
   export AZCNI_LAB_BINARIES=$TARGET_DIR/debug
 }

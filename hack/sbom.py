@@ -92,8 +92,10 @@ def main() -> None:
     dependencies = [{"ref": product, "dependsOn": [root.purl for root in roots]}]
     for crate, needs in sorted(graph.items()):
         purls = sorted(needed.purl for needed in needs)
-        if crate in roots:
-            digest = hashlib.sha256((arguments.dist / "bin" / crate.name).read_bytes()).hexdigest()
+        # A daemon is a link to azcnictl, and so has that file's checksum.
+        program = arguments.dist / "bin" / crate.name
+        if crate in roots or program.is_symlink():
+            digest = hashlib.sha256(program.read_bytes()).hexdigest()
             components.append(component("application", crate.purl, crate, digest))
             purls += runtime
         else:

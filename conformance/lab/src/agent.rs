@@ -100,7 +100,7 @@ impl Launch {
             fs::remove_file(&path).unwrap();
             (command.spawn(), log)
         });
-        let remedy = format!("run `cargo build -p {program}`, or set AZCNI_LAB_BINARIES");
+        let remedy = "run `cargo build -p azcnictl`, or set AZCNI_LAB_BINARIES";
         let child = child.unwrap_or_else(|error| panic!("no {program} ({error}); {remedy}"));
         Agent { node, program, child: Mutex::new(child), log: Mutex::new(log), listen }
     }

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::{env, path};
+use std::sync::Once;
+use std::{env, path, process};
 
 use nix::mount::{MsFlags, mount};
 
@@ -18,15 +19,32 @@ pub(crate) const NAMES: [&str; 5] =
 
 /// Where the binaries under test are.
 pub fn product_directory() -> PathBuf {
-    if let Some(directory) = env::var_os("AZCNI_LAB_BINARIES") {
-        return path::absolute(directory).unwrap();
+    static LINKED: Once = Once::new();
+    let mut own = env::current_exe().unwrap();
+    own.pop();
+    if own.ends_with("deps") {
+        own.pop();
     }
-    let mut directory = env::current_exe().unwrap();
-    directory.pop();
-    if directory.ends_with("deps") {
-        directory.pop();
+    let named = env::var_os("AZCNI_LAB_BINARIES").map(|it| path::absolute(it).unwrap());
+    let directory = named.unwrap_or(own.clone());
+    if directory.canonicalize().is_ok_and(|it| it == own) {
+        LINKED.call_once(|| link_daemons(&own));
     }
     directory
+}
+
+/// The daemons are names of `azcnictl`, which cargo does not make. A file that has such a name is
+/// from an earlier build. Several labs may be doing this at once, hence the rename.
+fn link_daemons(directory: &Path) {
+    for name in ["azcni-agent", "azcni-controller", "azcni-policy"] {
+        let link = directory.join(name);
+        if directory.join("azcnictl").exists() && !link.is_symlink() {
+            // Each lab has its own process ids, so the inode of its namespace tells them apart.
+            let namespace = fs::metadata("/proc/self/ns/pid").unwrap().ino();
+            let staged = link.with_extension(format!("{namespace}-{}", process::id()));
+            symlink("azcnictl", &staged).and_then(|()| fs::rename(&staged, &link)).unwrap();
+        }
+    }
 }
 
 /// Where the reference plugins are.

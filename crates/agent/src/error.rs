@@ -1,6 +1,8 @@
 //! Why the agent, or `azcni-agent release`, exits.
 
-use std::{io, net::SocketAddr};
+use std::io;
+
+use azcni_k8s::metrics_port;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,8 +14,8 @@ pub enum Error {
     V1(#[from] azcni_migrate::state::Error),
     #[error("another agent keeps this node's pool; stop one of the two ({0})")]
     AnotherAgent(azcni_ledger::Error),
-    #[error("cannot listen on {0}: {1}; choose another --listen")]
-    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Listen(#[from] metrics_port::ListenError),
     #[error(
         "--node-name is set, but Kubernetes cannot be reached: {0}. To run without it, leave --node-name out"
     )]

@@ -1,31 +1,26 @@
 //! The agent's Prometheus metrics, and the heartbeat that its probes go by.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
-};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use azcni_datapath::compare::Kind;
-use azcni_ipam::BootTime;
-use azcni_k8s::SubnetReport;
-use azcni_k8s::metrics_port::Monitored;
-use azcni_ledger::{Ledger, now};
+use azcni_k8s::{
+    SubnetReport,
+    metrics::{self, Heartbeat, add},
+    metrics_port::Monitored,
+};
+use azcni_ledger::Ledger;
 use azcni_scaler::{Obstacle, Reason, Report};
 use prometheus_client::{
-    encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
 use crate::leases::AddMetrics;
-
-/// Several times the loop's longest sleep and its longest wait for a lock.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(120);
 
 type Label = [(&'static str, &'static str); 1];
 type BySubnet = Family<[(&'static str, String); 1], Gauge>;
@@ -49,20 +44,13 @@ pub struct Metrics {
     pub adds: AddMetrics,
     /// The ledger's count of refusals when last seen. It starts again with each new ledger.
     refusals_seen: AtomicU64,
-    last_turn: AtomicU64,
-    /// 0 until a turn has gone well.
-    last_good_turn: AtomicU64,
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
+    turns: Heartbeat,
+    good_turns: Heartbeat,
 }
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut registry = Registry::with_prefix("azcni");
+        let mut registry = metrics::registry("azcni", "agent", env!("CARGO_PKG_VERSION"));
         let to = &mut registry;
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.025, 2.0, 12));
         let durations = Family::new_with_constructor(histogram);
@@ -70,8 +58,6 @@ impl Metrics {
         to.register("arm_request_duration_seconds", latency, durations.clone());
         let share = "This node's share of the subnet, its own addresses included";
         let used = "Azure's count of the subnet's addresses in use, whoever has them";
-        let build: Family<Label, Gauge> = add(to, "build_info", "1, with the agent's version");
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let freed = "Leases that the agent freed because no DEL came";
         let metrics = Self {
             addresses: add(to, "addresses", "This node's secondary addresses, by state"),
@@ -95,8 +81,8 @@ impl Metrics {
             adds: AddMetrics::register(to),
             registry,
             refusals_seen: AtomicU64::new(0),
-            last_turn: AtomicU64::new(now().0),
-            last_good_turn: AtomicU64::new(0),
+            turns: Heartbeat::started(),
+            good_turns: Heartbeat::default(),
         };
         // A series that starts at 1 shows no increase.
         for kind in Kind::repaired() {
@@ -163,9 +149,9 @@ impl Metrics {
     }
 
     pub fn heartbeat(&self, turn_succeeded: bool) {
-        self.last_turn.store(now().0, Ordering::Relaxed);
+        self.turns.beat();
         if turn_succeeded {
-            self.last_good_turn.store(now().0, Ordering::Relaxed);
+            self.good_turns.beat();
         }
     }
 }
@@ -173,24 +159,15 @@ impl Metrics {
 /// Neither probe depends on Azure or on the API server, so that an outage of theirs cannot stall a
 /// rollout.
 impl Monitored for Metrics {
-    fn encode(&self) -> String {
-        let mut page = String::new();
-        // Writing to a string cannot fail.
-        let _ = text::encode(&mut page, &self.registry);
-        page
+    fn registry(&self) -> &Registry {
+        &self.registry
     }
 
     fn liveness(&self) -> Result<(), &'static str> {
-        is_recent(&self.last_turn).then_some(()).ok_or("the agent's loop is stuck")
+        self.turns.check("the agent's loop is stuck")
     }
 
     fn readiness(&self) -> Result<(), &'static str> {
-        let complaint = "the agent cannot update the ledger; see its log";
-        is_recent(&self.last_good_turn).then_some(()).ok_or(complaint)
+        self.good_turns.check("the agent cannot update the ledger; see its log")
     }
-}
-
-fn is_recent(time: &AtomicU64) -> bool {
-    let time = time.load(Ordering::Relaxed);
-    time != 0 && now().since(BootTime(time)) < HEARTBEAT_TIMEOUT
 }

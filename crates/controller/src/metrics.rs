@@ -1,20 +1,19 @@
 //! The controller's Prometheus metrics, and what its probes go by.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{sync::Mutex, time::Duration};
 
-use azcni_k8s::metrics_port::Monitored;
+use azcni_k8s::{
+    metrics::{self, Heartbeat, add},
+    metrics_port::Monitored,
+};
 use prometheus_client::{
-    encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
 use crate::{
@@ -22,8 +21,6 @@ use crate::{
     lock,
 };
 
-/// Many times the longest turn of the Lease's loop.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(120);
 pub const REQUEST_KINDS: [&str; 4] = ["read", "claim", "claim_back", "release"];
 pub const OUTCOMES: [&str; 6] =
     ["ok", "subnet_full", "throttled", "refused", "failed", "superseded"];
@@ -50,14 +47,8 @@ pub struct Metrics {
     subnet_used: BySubnet,
     subnet_counted: BySubnet,
     subnet_dry: BySubnet,
-    heartbeat: Mutex<Instant>,
+    heartbeat: Heartbeat,
     readiness: Mutex<Result<(), &'static str>>,
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
 }
 
 /// From 25 ms to 14 minutes.
@@ -70,10 +61,9 @@ fn add_durations(registry: &mut Registry, name: &str, help: &str) -> Family<Labe
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut registry = Registry::with_prefix("azcni_controller");
+        let mut registry =
+            metrics::registry("azcni_controller", "controller", env!("CARGO_PKG_VERSION"));
         let to = &mut registry;
-        let build: Family<Label, Gauge> = add(to, "build_info", "1, with the controller's version");
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         let answered = "How long an agent's request took to answer, its wait included";
         let used = "Azure's count of the subnet's addresses in use, whoever has them";
         let latency = "How long ARM took to answer";
@@ -92,7 +82,7 @@ impl Metrics {
             subnet_counted: add(to, "subnet_counted_timestamp_seconds", "When that was counted"),
             subnet_dry: add(to, "subnet_dry", "1 while the subnet is full, so claims take turns"),
             registry,
-            heartbeat: Mutex::new(Instant::now()),
+            heartbeat: Heartbeat::started(),
             readiness: Mutex::new(Err("the controller has not read its Lease; see its log")),
         };
         // A series that starts at 1 shows no increase.
@@ -136,7 +126,7 @@ impl Metrics {
     }
 
     pub fn heartbeat(&self) {
-        *lock(&self.heartbeat) = Instant::now();
+        self.heartbeat.beat();
     }
 
     /// The error is what `/readyz` answers.
@@ -146,16 +136,12 @@ impl Metrics {
 }
 
 impl Monitored for Metrics {
-    fn encode(&self) -> String {
-        let mut page = String::new();
-        // Writing to a string cannot fail.
-        let _ = text::encode(&mut page, &self.registry);
-        page
+    fn registry(&self) -> &Registry {
+        &self.registry
     }
 
     fn liveness(&self) -> Result<(), &'static str> {
-        let is_recent = lock(&self.heartbeat).elapsed() < HEARTBEAT_TIMEOUT;
-        is_recent.then_some(()).ok_or("the controller's loop is stuck")
+        self.heartbeat.check("the controller's loop is stuck")
     }
 
     fn readiness(&self) -> Result<(), &'static str> {

@@ -2,7 +2,8 @@
 //! It reads the kubeconfig or the
 //! service account, may run a login command, and talks only to the API server. Start with
 //! `client.rs`. The agent and the controller also share `node_writer/`, which shows a pool on its
-//! Node, `azure_node/`, through which they talk, and the log and the metrics port of a pod.
+//! Node, `azure_node/`, through which they talk. All three daemons take their log, their
+//! signals, their heartbeat and their metrics port from here.
 //!
 //! kube makes the connection and builds the requests, but its `Api` does not read the responses. It
 //! holds the whole text of a list, twice over, fails the list for one object that it cannot decode,
@@ -13,9 +14,11 @@ pub mod azure_node;
 mod client;
 mod config;
 mod connection;
+pub mod daemon;
 mod error;
 mod log;
 mod login;
+pub mod metrics;
 pub mod metrics_port;
 mod node;
 mod node_writer;

@@ -1,4 +1,4 @@
-//! The log of the agent and the controller.
+//! The log of the agent, the controller and the policy engine.
 
 use std::io;
 

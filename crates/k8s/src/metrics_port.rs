@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`, for the agent and the controller.
+//! `/metrics`, `/healthz` and `/readyz`, for the agent, the controller and the policy engine.
 //!
 //! Any pod can reach this port, and claims need descriptors too, so connections are few and short.
 //! When there are too many, the oldest gives way. Refusing the newest would let idle connections
@@ -14,6 +14,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use prometheus_client::{encoding::text, registry::Registry};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::{self, JoinHandle},
@@ -30,10 +31,18 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// What the port shows of a process. A probe that fails gives the line to answer with.
 pub trait Monitored: Send + Sync {
-    /// In the OpenMetrics text format.
-    fn encode(&self) -> String;
+    /// Called for each scrape.
+    fn registry(&self) -> &Registry;
     fn liveness(&self) -> Result<(), &'static str>;
     fn readiness(&self) -> Result<(), &'static str>;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {0}: {1}; choose another port with --listen")]
+pub struct ListenError(net::SocketAddr, io::Error);
+
+pub fn listen(address: net::SocketAddr) -> Result<net::TcpListener, ListenError> {
+    net::TcpListener::bind(address).map_err(|error| ListenError(address, error))
 }
 
 /// Call it inside the runtime.
@@ -84,7 +93,7 @@ fn answer(request: &Request<Incoming>, metrics: &dyn Monitored) -> Response<Stri
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, PLAIN, String::new())
         }
-        "/metrics" => (StatusCode::OK, OPEN_METRICS, metrics.encode()),
+        "/metrics" => (StatusCode::OK, OPEN_METRICS, encode(metrics.registry())),
         "/healthz" => verdict(metrics.liveness()),
         "/readyz" => verdict(metrics.readiness()),
         _ => (StatusCode::NOT_FOUND, PLAIN, String::new()),
@@ -93,6 +102,13 @@ fn answer(request: &Request<Incoming>, metrics: &dyn Monitored) -> Response<Stri
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
+}
+
+fn encode(registry: &Registry) -> String {
+    let mut page = String::new();
+    // Writing to a string cannot fail.
+    let _ = text::encode(&mut page, registry);
+    page
 }
 
 /// Parses `--listen`.

@@ -1,27 +1,23 @@
 //! The engine's Prometheus metrics, and what its probes go by.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{sync::Mutex, time::Duration};
 
-use azcni_k8s::metrics_port::Monitored;
+use azcni_k8s::{
+    metrics::{self, Heartbeat, add},
+    metrics_port::Monitored,
+};
 use azcni_netpol::{Compiler, Direction};
 use prometheus_client::{
-    encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::{Metric, Registry},
+    registry::Registry,
 };
 
 use crate::{counters::DropCounters, lock};
-
-/// Many times the longest turn of the loop.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Metrics {
     registry: Registry,
@@ -36,23 +32,14 @@ pub struct Metrics {
     unknown: Gauge,
     transactions: Family<[(&'static str, &'static str); 2], Counter>,
     durations: Histogram,
-    heartbeat: Mutex<Instant>,
+    heartbeat: Heartbeat,
     readiness: Mutex<Result<(), &'static str>>,
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
 }
 
 impl Metrics {
     pub fn new() -> azcni_kernel::Result<Self> {
-        let mut registry = Registry::with_prefix("azcni_policy");
+        let mut registry = metrics::registry("azcni_policy", "engine", env!("CARGO_PKG_VERSION"));
         let to = &mut registry;
-        let build: Family<[(&str, &str); 1], Gauge> =
-            add(to, "build_info", "1, with the engine's version");
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         // From 0.25 ms to 8 s.
         let durations = Histogram::new(exponential_buckets(0.00025, 2.0, 16));
         let help = "How long it took to compile a change and write it";
@@ -79,7 +66,7 @@ impl Metrics {
             ),
             transactions: add(to, "transactions", "Updates and replacements of the table"),
             durations,
-            heartbeat: Mutex::new(Instant::now()),
+            heartbeat: Heartbeat::started(),
             readiness: Mutex::new(Err("starting")),
             registry,
         };
@@ -104,7 +91,7 @@ impl Metrics {
 
     /// Shows that the loop is alive, and what it knows.
     pub fn beat(&self, compiler: &Compiler) {
-        *lock(&self.heartbeat) = Instant::now();
+        self.heartbeat.beat();
         self.pods.set(compiler.cluster().pod_count() as i64);
         self.policies.set(compiler.cluster().policy_count() as i64);
         self.invalid_policies.set(compiler.invalid_policies().count() as i64);
@@ -117,17 +104,13 @@ impl Metrics {
 }
 
 impl Monitored for Metrics {
-    fn encode(&self) -> String {
+    fn registry(&self) -> &Registry {
         lock(&self.drops).read_all();
-        let mut page = String::new();
-        // Writing to a string cannot fail.
-        let _ = text::encode(&mut page, &self.registry);
-        page
+        &self.registry
     }
 
     fn liveness(&self) -> Result<(), &'static str> {
-        let is_alive = lock(&self.heartbeat).elapsed() < HEARTBEAT_TIMEOUT;
-        is_alive.then_some(()).ok_or("the main loop is stuck")
+        self.heartbeat.check("the main loop is stuck")
     }
 
     fn readiness(&self) -> Result<(), &'static str> {

@@ -56,8 +56,7 @@ fn the_metrics_and_their_labels_are_those_that_the_agent_exports() {
 fn the_controllers_metrics_are_those_that_it_registers() {
     let source = read("crates/controller/src/metrics.rs");
     let registered = source.split("(to, \"").skip(1).filter_map(|rest| rest.split('"').next());
-    let registered = registered.map(|name| format!("azcni_controller_{name}"));
-    assert_documented("The controller", registered.collect());
+    assert_documented("The controller", "azcni_controller", registered);
 }
 
 /// The engine needs an API server to start, so here too the source lists them.
@@ -66,12 +65,13 @@ fn the_policy_engines_metrics_are_those_that_it_registers() {
     let source: String = read("crates/policy/src/metrics.rs").split_whitespace().collect();
     let after = |opening| source.split(opening).skip(1).filter_map(|rest| rest.split('"').next());
     let registered = after("(to,\"").chain(after("to.register(\""));
-    let registered = registered.map(|name| format!("azcni_policy_{name}"));
-    assert_documented("The policy engine", registered.collect());
+    assert_documented("The policy engine", "azcni_policy", registered);
 }
 
 #[track_caller]
-fn assert_documented(heading: &str, registered: BTreeSet<String>) {
+fn assert_documented<'a>(heading: &str, prefix: &str, added: impl Iterator<Item = &'a str>) {
+    // Every daemon's registry starts with this one, as the agent's page shows.
+    let registered = added.chain(["build_info"]).map(|name| format!("{prefix}_{name}")).collect();
     let documented = names(&section("docs/metrics.md", heading), "Metric");
     let bare =
         |name: &String| name.split('{').next().unwrap().trim_end_matches("_total").to_owned();

@@ -73,12 +73,17 @@ fn the_image_holds_only_binaries_that_need_no_library_and_what_they_are_made_of(
             "usr/local/bin/azcnictl",
         ];
         let licences = ["usr/local/share/doc/azcni/LICENSE", "usr/local/share/doc/azcni/NOTICE"];
-        assert_eq!(files, [&binaries[..], &licences, &[BILL]].concat());
+        let mut expected =
+            [&binaries[..], &["usr/local/bin/azcni-ipam"], &licences, &[BILL]].concat();
+        expected.sort_unstable();
+        assert_eq!(files, expected);
 
         for binary in binaries {
             let mut chroot = node.command("chroot");
             chroot.args(["/run/root", &format!("/{binary}"), "--version"]);
-            assert!(printed(node.enter(|| chroot.output()).unwrap()).contains(VERSION));
+            let said = printed(node.enter(|| chroot.output()).unwrap());
+            let name = binary.rsplit('/').next().unwrap();
+            assert!(said.starts_with(&format!("{name} {VERSION}")), "{said}");
         }
         assert_the_bill_describes(&node, &binaries);
     });

@@ -5,6 +5,7 @@ mod controller;
 mod dependency;
 mod image;
 mod manifests;
+mod names;
 mod no_identity;
 mod notes;
 mod policy;

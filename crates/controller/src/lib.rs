@@ -38,16 +38,11 @@ mod tasks;
 
 use std::{
     io,
-    net::{SocketAddr, TcpListener},
     process::ExitCode,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use azcni_k8s::{Connection, metrics_port};
-use tokio::{
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
+use azcni_k8s::{Connection, daemon, metrics_port};
 
 use crate::{
     azure::{Azure, SetupError},
@@ -63,8 +58,8 @@ const BAD_USAGE: u8 = 2;
 enum Error {
     #[error(transparent)]
     Azure(#[from] SetupError),
-    #[error("cannot listen on {0}: {1}; choose another port with --listen")]
-    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Listen(#[from] metrics_port::ListenError),
     #[error("cannot reach Kubernetes: {0}")]
     Kubernetes(String),
     #[error("stopping, so that there are never two leaders: {0}")]
@@ -73,17 +68,10 @@ enum Error {
     Start(#[from] io::Error),
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let flags: Flags = azcni_config::flags::parse();
     azcni_k8s::start_log(flags.log_level);
-    let runtime = runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(flags));
-        // A look-up of a name may hang on its thread.
-        runtime.shutdown_background();
-        outcome
-    });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = daemon::block_on(run(flags)) else { return ExitCode::SUCCESS };
     tracing::error!("{error}");
     match error {
         Error::Azure(SetupError::Flag(_)) => BAD_USAGE.into(),
@@ -92,8 +80,7 @@ fn main() -> ExitCode {
 }
 
 async fn run(flags: Flags) -> Result<(), Error> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = daemon::stop_signal()?;
     let metrics = Arc::new(Metrics::new());
     let counter = metrics.clone();
     let azure = Azure::new(
@@ -102,9 +89,7 @@ async fn run(flags: Flags) -> Result<(), Error> {
         flags.resource_groups.clone(),
         Arc::new(move |call| counter.count_call(call)),
     )?;
-    let listener =
-        TcpListener::bind(flags.listen).map_err(|error| Error::Listen(flags.listen, error))?;
-    metrics_port::serve(listener, metrics.clone())?;
+    metrics_port::serve(metrics_port::listen(flags.listen)?, metrics.clone())?;
     let api = Connection::new().await.map_err(Error::Kubernetes)?;
     tracing::info!("azcni-controller {} uses {}", env!("CARGO_PKG_VERSION"), azure.identity());
 
@@ -116,8 +101,7 @@ async fn run(flags: Flags) -> Result<(), Error> {
     };
     tokio::select! {
         cause = lead => return Err(Error::LeaseLost(cause)),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     elector.resign().await;
     Ok(())

@@ -24,18 +24,13 @@ mod metrics;
 
 use std::{
     io,
-    net::{SocketAddr, TcpListener},
     os::fd::AsRawFd,
     process::ExitCode,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use azcni_k8s::{Connection, metrics_port};
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
+use azcni_k8s::{Connection, daemon, metrics_port};
+use tokio::io::{Interest, unix::AsyncFd};
 
 use crate::{engine::Engine, flags::Flags, metrics::Metrics};
 
@@ -45,8 +40,8 @@ enum Error {
     Kernel(#[from] azcni_kernel::Error),
     #[error(transparent)]
     Ledger(#[from] azcni_ledger::Error),
-    #[error("cannot listen on {0}: {1}; choose another port with --listen")]
-    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Listen(#[from] metrics_port::ListenError),
     #[error("another azcni-policy runs on this node; stop one of them")]
     AlreadyRunning,
     #[error("cannot reach Kubernetes: {0}")]
@@ -55,38 +50,27 @@ enum Error {
     Runtime(#[from] io::Error),
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let flags: Flags = azcni_config::flags::parse();
     azcni_k8s::start_log(flags.log_level);
-    let runtime = runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(flags));
-        // A look-up of a name may hang on its thread.
-        runtime.shutdown_background();
-        outcome
-    });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = daemon::block_on(run(flags)) else { return ExitCode::SUCCESS };
     tracing::error!("{error}");
     ExitCode::FAILURE
 }
 
 async fn run(flags: Flags) -> Result<(), Error> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = daemon::stop_signal()?;
     // By this lock the installer and `azcnictl doctor` know that the table has a keeper.
     let _running = azcni_ledger::unless_busy(azcni_ledger::Store::open()?.locks.policy_engine())?
         .ok_or(Error::AlreadyRunning)?;
     let metrics = Arc::new(Metrics::new()?);
-    let listener =
-        TcpListener::bind(flags.listen).map_err(|error| Error::Listen(flags.listen, error))?;
-    metrics_port::serve(listener, metrics.clone())?;
+    metrics_port::serve(metrics_port::listen(flags.listen)?, metrics.clone())?;
     let api = Connection::new().await.map_err(Error::Kubernetes)?;
     let engine = Engine::start(&flags, &api, metrics)?;
     tracing::info!("azcni-policy {} serves node {}", env!("CARGO_PKG_VERSION"), flags.node_name);
     tokio::select! {
         outcome = engine.run() => return outcome,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     tracing::info!("stopping; the rules stay in force");
     Ok(())

@@ -35,18 +35,14 @@ mod subnets;
 
 use std::{
     future, io,
-    net::TcpListener,
     process::{self, ExitCode},
     sync::{Arc, mpsc},
     thread,
 };
 
 use azcni_azure::SetupError;
-use azcni_k8s::metrics_port;
-use tokio::{
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
+use azcni_k8s::{daemon, metrics_port};
+use tokio::runtime;
 
 use crate::{
     azure::Wireserver,
@@ -60,7 +56,7 @@ use crate::{
 
 const BAD_USAGE: u8 = 2;
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let flags: Flags = azcni_config::flags::parse();
     azcni_k8s::start_log(flags.log_level);
     let Err(error) = run(&flags) else { return ExitCode::SUCCESS };
@@ -86,8 +82,7 @@ fn run(flags: &Flags) -> Result<(), Error> {
         return release::run(flags, backend, &inbox);
     }
     let backend = backend?;
-    let listener =
-        TcpListener::bind(flags.listen).map_err(|error| Error::Listen(flags.listen, error))?;
+    let listener = metrics_port::listen(flags.listen)?;
     let cluster = match backend.controller() {
         Some(controller) => Cluster::through(controller.object.clone()),
         None => handle.block_on(Cluster::start(flags, &events)).map_err(Error::Kubernetes)?,
@@ -104,12 +99,10 @@ fn run(flags: &Flags) -> Result<(), Error> {
 
 /// There is nothing to finish first: a kill at any point must be harmless anyway.
 fn exit_on_signal(code: i32) -> io::Result<()> {
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let mut signals = signal(kind)?;
-        tokio::spawn(async move {
-            signals.recv().await;
-            process::exit(code)
-        });
-    }
+    let stop = daemon::stop_signal()?;
+    tokio::spawn(async move {
+        stop.await;
+        process::exit(code)
+    });
     Ok(())
 }

@@ -27,6 +27,7 @@ mod uninstall;
 mod who;
 
 use std::{
+    env,
     io::{self, ErrorKind, Write},
     process::ExitCode,
 };
@@ -78,7 +79,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let CommandLine { command, flags } = azcni_config::flags::parse();
     let outcome = run(&command, &flags);
     let printed = outcome.and_then(|(text, succeeded)| print(&text).map(|()| succeeded));
@@ -86,6 +87,15 @@ fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "azcnictl: {}", text::clean(error));
     }
     if printed == Ok(true) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Whether the arguments name a command of azcnictl, or ask for its help or its version.
+pub fn is_addressed() -> bool {
+    let commands = CommandLine::command();
+    env::args_os().skip(1).any(|word| {
+        commands.find_subcommand(&word).is_some()
+            || ["help", "--help", "-h", "--version", "-V"].iter().any(|it| word == *it)
+    })
 }
 
 fn print(text: &str) -> Result<(), String> {
