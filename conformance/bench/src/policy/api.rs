@@ -11,16 +11,9 @@ use std::time::Duration;
 use azcni_lab::{Host, Node};
 use serde_json::{Value, json};
 
-use super::objects::Cluster;
+use super::objects::{Cluster, Resource};
 
 pub const KUBECONFIG: &str = "/run/bench/kubeconfig";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Resource {
-    Pods,
-    Namespaces,
-    Policies,
-}
 
 #[derive(Clone, Default)]
 pub struct Api(Arc<Mutex<State>>);

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use azcni_lab::Host;
 use serde_json::{Value, json};
 
-use super::api::Resource;
-use super::{CLIENT_APP, Enforcer, object_of, objects};
+use super::enforcer::Enforcer;
+use super::objects::{self, CLIENT_APP, Resource, object_of};
 use crate::traffic::Route;
 
 const FIRST_PORT: u16 = 7000;

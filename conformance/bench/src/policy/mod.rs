@@ -3,16 +3,15 @@
 
 mod api;
 mod changes;
+mod enforcer;
 mod objects;
 
-use std::time::Instant;
-
-use azcni_lab::{Lab, Pod, PolicyEngine, within};
+use azcni_lab::{Lab, Pod};
 use serde_json::Value;
 
-use self::api::{Api, KUBECONFIG, Resource};
 use self::changes::Change;
-use self::objects::{APPS, Cluster};
+use self::enforcer::Enforcer;
+use self::objects::{APPS, CLIENT_APP, Cluster, Resource, object_of};
 use crate::candidate::{Candidate, Kind};
 use crate::idle::{cpu_time, memory};
 use crate::launcher::{Job, Sample};
@@ -21,8 +20,6 @@ use crate::sizes::Sizes;
 use crate::traffic::{Route, two_cores};
 use crate::turns::{median, medians, percentile, take_turns};
 
-/// The node's first pod is of this application, and its last of the next, which it may call.
-const CLIENT_APP: usize = 0;
 /// The two columns that follow those of the clusters.
 const NO_POLICY: usize = 2;
 const PTP: usize = 3;
@@ -33,14 +30,6 @@ struct Player {
     candidate: Candidate,
     pods: Vec<Pod>,
     enforcer: Option<Enforcer>,
-}
-
-/// A node's engine, and the API server that it watches.
-struct Enforcer {
-    api: Api,
-    engine: PolicyEngine,
-    /// From its start until it was ready, in seconds.
-    start_up: f64,
 }
 
 pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
@@ -132,7 +121,7 @@ impl Player {
             let mut entry: Value = serde_json::from_str(&candidate.chain[0].1).expect("an entry");
             entry["networkPolicy"] = true.into();
             candidate.chain[0].1 = entry.to_string();
-            Enforcer::start(&candidate, Cluster { remote_pods: pods - count })
+            Enforcer::start(&candidate.node, Cluster { remote_pods: pods - count })
         });
         let mut pods = candidate.sandboxes(count);
         for (nth, pod) in pods.iter_mut().enumerate() {
@@ -155,21 +144,4 @@ impl Player {
 /// No two of the node's pods are of one application, so each brings new chains and sets.
 fn app_of(nth: usize, count: usize) -> usize {
     CLIENT_APP + if nth == count - 1 { 1 } else { nth * (APPS / count) }
-}
-
-impl Enforcer {
-    fn start(Candidate { node, .. }: &Candidate, cluster: Cluster) -> Self {
-        let (api, began) = (Api::start(node, cluster), Instant::now());
-        let engine = node
-            .policy_engine("")
-            .env("KUBECONFIG", KUBECONFIG)
-            .env("AZCNI_LOG_LEVEL", "info")
-            .start();
-        within(300, "the engine was ready", || matches!(engine.get("/readyz"), Some((200, _))));
-        Self { api, engine, start_up: began.elapsed().as_secs_f64() }
-    }
-}
-
-fn object_of(pod: &Pod, app: usize) -> Value {
-    serde_json::from_str(&objects::pod(&pod.name, app, &pod.node().vm().name, "")).expect("a pod")
 }

@@ -2,15 +2,23 @@
 
 use std::net::Ipv4Addr;
 
+use azcni_lab::Pod;
 use serde_json::{Value, json};
-
-use super::api::Resource;
 
 const NAMESPACES: usize = 50;
 pub const APPS: usize = 1000;
+/// The node's first pod is of this application, and its last of the next, which it may call.
+pub const CLIENT_APP: usize = 0;
 const APPS_OF_A_NAMESPACE: usize = APPS / NAMESPACES;
 /// Stands for the fields that the engine must skip, most of which are `managedFields`.
 const SKIPPED_BYTES: usize = 4000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resource {
+    Pods,
+    Namespaces,
+    Policies,
+}
 
 #[derive(Clone, Copy)]
 pub struct Cluster {
@@ -44,6 +52,11 @@ pub fn namespace(nth: usize) -> Value {
 
 pub fn uid(name: &str) -> String {
     format!("{name:0>36}")
+}
+
+/// For a pod of the node.
+pub fn object_of(local: &Pod, app: usize) -> Value {
+    serde_json::from_str(&pod(&local.name, app, &local.node().vm().name, "")).expect("a pod")
 }
 
 /// As text, since a debug build would take long over so many `Value`s.
