@@ -16,7 +16,15 @@ const KINDS: [Kind; 4] = [Kind::Transparent, Kind::Ptp, Kind::ChainedPtp, Kind::
 const SETTLE: Duration = Duration::from_millis(500);
 
 pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
-    let candidates = KINDS.map(|kind| Candidate::new(lab, kind, sizes.burst));
+    let add = compare(lab, KINDS, sizes);
+    let what = format!("{} ADDs at once", sizes.burst);
+    report.share(&what, add[0] / add[1], 0.22, 0.17);
+    report.plot(&what, "ms", &KINDS, &add);
+}
+
+/// Each kind's median time for all the ADDs.
+pub fn compare<const N: usize>(lab: &Lab, kinds: [Kind; N], sizes: Sizes) -> [f64; N] {
+    let candidates = kinds.map(|kind| Candidate::new(lab, kind, sizes.burst));
     let rounds = take_turns(&candidates, sizes.bursts, |candidate, _| {
         let pods = candidate.sandboxes(sizes.burst);
         ["ADD", "DEL"].map(|verb| {
@@ -27,7 +35,7 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
     candidates.iter().for_each(Candidate::assert_empty);
 
     let title = format!("{} at once, median of {} bursts", sizes.burst, sizes.bursts);
-    heading(&title, &KINDS.map(Kind::name));
+    heading(&title, &kinds.map(Kind::name));
     let [add, _] = [(0, "ADD"), (1, "DEL")].map(|(step, verb)| {
         let walls = medians(&rounds, |round| wall_time(&round[step]));
         row(&format!("{verb} wall time, ms"), &walls);
@@ -36,9 +44,7 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
         row(&format!("{verb} CPU of a call, ms"), &cpu);
         walls
     });
-    let what = format!("{} ADDs at once", sizes.burst);
-    report.share(&what, add[0] / add[1], 1.0 / 2.0, 1.0 / 4.0);
-    report.plot(&what, "ms", &KINDS, &add);
+    add
 }
 
 /// From the first call's start to the last one's end.

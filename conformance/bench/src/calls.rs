@@ -19,12 +19,32 @@ const KINDS: [Kind; 7] = [
 ];
 
 pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
-    let players = KINDS.map(|kind| {
+    let [(add, add_cpu), (del, del_cpu)] = compare(lab, KINDS, sizes);
+    for (verb, times, must, aim) in [("ADD", add, 0.22, 1.5), ("DEL", del, 0.09, 1.2)] {
+        let [ours, ptp, _, floor, ..] = times;
+        report.must(&format!("Median {verb}, of ptp's"), ours / ptp, Bound::AtMost(must));
+        report.aim(&format!("Median {verb}, of the floor's"), ours / floor, Bound::AtMost(aim));
+    }
+    report.must("Bridge mode's median ADD, of bridge's", add[5] / add[6], Bound::AtMost(0.5));
+    let cpu = [0, 1, 2, 3].map(|player| add_cpu[player] + del_cpu[player]);
+    report.plot("Median ADD", "ms", &KINDS[..4], &add);
+    report.plot("Median DEL", "ms", &KINDS[..4], &del);
+    report.plot("CPU of ADD and DEL, with detached work", "ms", &KINDS[..4], &cpu);
+    report.plot("Median ADD in bridge mode", "ms", &KINDS[5..], &add[5..]);
+}
+
+/// For ADD and for DEL, each kind's median time and CPU.
+pub fn compare<const N: usize>(
+    lab: &Lab,
+    kinds: [Kind; N],
+    sizes: Sizes,
+) -> [([f64; N], [f64; N]); 2] {
+    let players = kinds.map(|kind| {
         let candidate = Candidate::new(lab, kind, sizes.calls);
         (candidate.sandboxes(sizes.calls), candidate)
     });
-    heading(&format!("{} pods, one after another", sizes.calls), &KINDS.map(Kind::name));
-    let [(add, add_cpu), (del, del_cpu)] = ["ADD", "DEL"].map(|verb| {
+    heading(&format!("{} pods, one after another", sizes.calls), &kinds.map(Kind::name));
+    let figures = ["ADD", "DEL"].map(|verb| {
         let samples = take_turns(&players, sizes.calls, |(pods, candidate), turn| {
             candidate.call(Job::Time, verb, &pods[turn])
         });
@@ -37,13 +57,5 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
         (times, cpu)
     });
     players.iter().for_each(|(_, candidate)| candidate.assert_empty());
-
-    report.share("Median ADD", add[0] / add[1], 1.0 / 3.0, 1.0 / 5.0);
-    report.share("Median DEL", del[0] / del[1], 1.0 / 5.0, 1.0 / 15.0);
-    report.must("Bridge mode's median ADD, of bridge's", add[5] / add[6], Bound::AtMost(0.5));
-    let cpu = [0, 1, 2, 3].map(|player| add_cpu[player] + del_cpu[player]);
-    report.plot("Median ADD", "ms", &KINDS[..4], &add);
-    report.plot("Median DEL", "ms", &KINDS[..4], &del);
-    report.plot("CPU of ADD and DEL, with detached work", "ms", &KINDS[..4], &cpu);
-    report.plot("Median ADD in bridge mode", "ms", &KINDS[5..], &add[5..]);
+    figures
 }

@@ -1,7 +1,7 @@
 //! A plugin on a node of its own, with the configuration that it is measured under.
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
@@ -13,6 +13,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::{Value, json};
 
 use crate::launcher::{self, Job, Sample};
+use crate::v1_node;
 
 const CONFLIST: &str = "/etc/cni/net.d/09-azcni.conflist";
 const BIN: &str = "/run/bench/bin";
@@ -32,6 +33,8 @@ pub enum Kind {
     WaitingFloor,
     Bridged,
     Bridge,
+    /// Azure CNI v1 in transparent mode, with the folder of its binaries.
+    V1(&'static Path),
 }
 
 impl Kind {
@@ -44,6 +47,7 @@ impl Kind {
             Self::WaitingFloor => "floor, waits",
             Self::Bridged => "azcni bridge",
             Self::Bridge => "bridge",
+            Self::V1(_) => "Azure CNI v1",
         }
     }
 
@@ -66,7 +70,8 @@ impl Candidate {
         let serial = u8::try_from(lab.vnet().vms.len() + 1).expect("a subnet is left");
         let network = |half| Ipv4Network::new(Ipv4Addr::new(10, serial, half, 0), 21).expect("/21");
         let nics = pods.div_ceil(PODS_PER_NIC).max(1);
-        let secondaries = if kind.is_ours() { (pods + SPARE_ADDRESSES).div_ceil(nics) } else { 0 };
+        let uses_nic = kind.is_ours() || matches!(kind, Kind::V1(_));
+        let secondaries = if uses_nic { (pods + SPARE_ADDRESSES).div_ceil(nics) } else { 0 };
         let node = lab.node_with(Spec { secondaries, subnet: network(0), ..Spec::default() });
         mount_new_proc(&node);
         for _ in 1..nics {
@@ -87,6 +92,10 @@ impl Candidate {
             Kind::Bridge => peer(json!([{"type": "bridge", "isGateway": true, "ipam": ipam}])),
             Kind::Floor => floor("detach"),
             Kind::WaitingFloor => floor("wait"),
+            Kind::V1(binaries) => {
+                let entry = v1_node::set_up(&node, binaries).to_string();
+                vec![(Path::new(v1_node::FOLDER).join("azure-vnet"), entry)]
+            }
         };
         Self { kind, node, chain, sandboxes: AtomicU16::new(1) }
     }
@@ -128,6 +137,9 @@ impl Candidate {
 
     /// A DEL that was fast because it left something behind must not count.
     pub fn assert_empty(&self) {
+        if matches!(self.kind, Kind::V1(_)) {
+            return v1_node::assert_empty(&self.node);
+        }
         let links = self.node.list("link show type veth").len();
         assert_eq!(links, self.node.vm().nics.len(), "{} left links", self.kind.name());
         if self.kind.is_ours() {
@@ -151,6 +163,11 @@ impl Candidate {
             ("CNI_IFNAME", &pod.ifname),
             ("CNI_ARGS", &pod.args()),
         ]);
+        if matches!(self.kind, Kind::V1(_)) {
+            command.envs([("CNI_PATH", v1_node::FOLDER), ("TMPDIR", v1_node::FOLDER)]);
+            // It goes by the first eight characters, and the lab's IDs differ only at their end.
+            command.env("CNI_CONTAINERID", pod.container.chars().rev().collect::<String>());
+        }
         command
     }
 }

@@ -51,7 +51,7 @@ fn panel(Panel { title, unit, bars }: &Panel, x: usize, y: usize) -> String {
 fn colour(kind: Kind) -> &'static str {
     match kind {
         Kind::Transparent | Kind::Bridged => "#0969da",
-        Kind::Ptp | Kind::ChainedPtp | Kind::Bridge => "#d9822b",
+        Kind::Ptp | Kind::ChainedPtp | Kind::Bridge | Kind::V1(_) => "#d9822b",
         Kind::Floor | Kind::WaitingFloor => "#afb8c1",
     }
 }

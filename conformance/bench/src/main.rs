@@ -19,6 +19,7 @@ mod burst;
 mod calls;
 mod candidate;
 mod chart;
+mod cluster;
 mod crowded;
 mod idle;
 mod launcher;
@@ -30,14 +31,17 @@ mod scale;
 mod sizes;
 mod traffic;
 mod turns;
+mod v1;
+mod v1_node;
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Instant;
+use std::{env, fs};
 
-use azcni_lab::{Lab, sealed_main};
+use azcni_lab::{Lab, is_sealed, sealed_main};
 use clap::{Parser, ValueEnum, value_parser};
+use nix::unistd::geteuid;
 
 use report::Report;
 use sizes::Sizes;
@@ -50,7 +54,7 @@ use sizes::Sizes;
 #[derive(Parser)]
 #[command(name = "azcni-bench")]
 struct Flags {
-    /// Pods on each node in `calls` and `burst` [default: 110 and 250]
+    /// Pods on each node in `calls`, `burst` and `cluster` [default: 110, 250 and 100]
     #[arg(long, value_parser = value_parser!(u8).range(1..=250))]
     pods: Option<u8>,
     /// Run only these sections
@@ -62,6 +66,32 @@ struct Flags {
     /// Draw the figures into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Also measure Azure CNI v1, whose azure-vnet and azure-vnet-ipam are in this folder
+    #[arg(long, value_name = "FOLDER", value_parser = v1_folder, required_if_eq("only", "v1"))]
+    v1: Option<PathBuf>,
+    /// The image archive that `cluster` installs
+    #[arg(long, value_name = "FILE", default_value = "dist/azcni-image.tar")]
+    image: PathBuf,
+}
+
+impl Flags {
+    fn wants(&self, section: Section) -> bool {
+        self.only.is_empty() || self.only.contains(&section)
+    }
+
+    fn sizes(&self) -> Sizes {
+        let sizes = if self.quick { Sizes::QUICK } else { Sizes::STANDARD };
+        let Some(pods) = self.pods.map(usize::from) else { return sizes };
+        Sizes { calls: pods, burst: pods, replicas: pods, ..sizes }
+    }
+}
+
+fn v1_folder(text: &str) -> Result<PathBuf, String> {
+    let folder = PathBuf::from(text);
+    match v1_node::BINARIES.iter().find(|name| !folder.join(name).is_file()) {
+        Some(name) => Err(format!("it has no {name}; unpack a release of Azure CNI v1 there")),
+        None => Ok(folder),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -82,19 +112,42 @@ enum Section {
     Policy,
     /// Memory and time beside other programs' flows, routes and addresses
     Crowded,
+    /// Calls, a small burst and memory beside Azure CNI v1. It needs --v1
+    V1,
+    /// A new node's first pod, and many pods at once, under a real kubelet. It needs root
+    Cluster,
 }
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
-    sealed_main(|lab| run(lab, &flags))
+    if !flags.only.is_empty() && flags.only.iter().all(|&it| it == Section::Cluster) {
+        return run_cluster(&flags);
+    }
+    let outcome = sealed_main(|lab| run(lab, &flags));
+    if is_sealed() || outcome != ExitCode::SUCCESS || !flags.wants(Section::Cluster) {
+        return outcome;
+    }
+    // In a lab of its own, since neither part ends all that it starts before its lab ends.
+    let mut cluster = Command::new(env::current_exe().expect("the program has a path"));
+    cluster.args(["--only=cluster", &format!("--pods={}", flags.sizes().replicas)]);
+    let status = cluster.arg("--image").arg(&flags.image).status().expect("this program runs");
+    if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_cluster(flags: &Flags) -> ExitCode {
+    if !geteuid().is_root() {
+        println!("\nThe section `cluster` is skipped, since a kubelet needs root.");
+        return ExitCode::SUCCESS;
+    }
+    if !flags.image.is_file() {
+        eprintln!("{} is missing; run hack/image, or give --image", flags.image.display());
+        return ExitCode::FAILURE;
+    }
+    azcni_cluster::sealed_main(|lab| cluster::measure(lab, flags.sizes().replicas, &flags.image))
 }
 
 fn run(lab: &Lab, flags: &Flags) {
-    let mut sizes = if flags.quick { Sizes::QUICK } else { Sizes::STANDARD };
-    if let Some(pods) = flags.pods {
-        (sizes.calls, sizes.burst) = (pods.into(), pods.into());
-    }
-    let wanted = |section| flags.only.is_empty() || flags.only.contains(&section);
+    let (sizes, wanted) = (flags.sizes(), |section| flags.wants(section));
     let (began, mut report) = (Instant::now(), Report::default());
     machine::describe(lab);
     if wanted(Section::Calls) {
@@ -102,6 +155,9 @@ fn run(lab: &Lab, flags: &Flags) {
     }
     if wanted(Section::Burst) {
         burst::measure(lab, sizes, &mut report);
+    }
+    if let Some(binaries) = flags.v1.clone().filter(|_| wanted(Section::V1)) {
+        v1::measure(lab, Box::leak(binaries.into_boxed_path()), sizes, &mut report);
     }
     // The agent's idle minute is spent on work that is not timed.
     let idle_daemons = wanted(Section::Idle).then(|| idle::IdleDaemons::start(lab, sizes));

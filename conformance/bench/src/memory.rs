@@ -11,7 +11,14 @@ use crate::turns::take_turns;
 const KINDS: [Kind; 5] = [Kind::Transparent, Kind::Ptp, Kind::Floor, Kind::Bridged, Kind::Bridge];
 
 pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
-    let candidates = KINDS.map(|kind| {
+    let peaks = compare(lab, KINDS, sizes);
+    report.share("Peak memory of a call", peaks[0] / peaks[1], 1.0, 2.0 / 3.0);
+    report.plot("Peak memory of a call", "MiB", &KINDS[..3], &peaks);
+}
+
+/// Each kind's peak, in MiB.
+pub fn compare<const N: usize>(lab: &Lab, kinds: [Kind; N], sizes: Sizes) -> [f64; N] {
+    let candidates = kinds.map(|kind| {
         let candidate = Candidate::new(lab, kind, sizes.few);
         candidate.fill(sizes.few);
         candidate
@@ -23,11 +30,9 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
     let worst = |figure: fn(&[Sample; 2]) -> f64| {
         samples.each_ref().map(|all| all.iter().map(figure).fold(0.0, f64::max))
     };
-    heading(&format!("Peak memory with {} pods, MiB", sizes.few), &KINDS.map(Kind::name));
+    heading(&format!("Peak memory with {} pods, MiB", sizes.few), &kinds.map(Kind::name));
     row("ADD", &worst(|[add, _]| add.peak));
     row("DEL", &worst(|[_, del]| del.peak));
     row("DEL's detached clean-up", &worst(|[_, del]| del.detached_peak));
-    let peaks = worst(|[add, del]| add.peak.max(del.peak).max(del.detached_peak));
-    report.share("Peak memory of a call", peaks[0] / peaks[1], 1.0, 2.0 / 3.0);
-    report.plot("Peak memory of a call", "MiB", &KINDS[..3], &peaks);
+    worst(|[add, del]| add.peak.max(del.peak).max(del.detached_peak))
 }

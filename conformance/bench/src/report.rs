@@ -24,7 +24,7 @@ impl Bound {
 struct Target {
     what: String,
     value: f64,
-    must: Bound,
+    must: Option<Bound>,
     aim: Option<Bound>,
 }
 
@@ -36,12 +36,21 @@ pub struct Report {
 
 impl Report {
     pub fn must(&mut self, what: &str, value: f64, must: Bound) {
-        self.targets.push(Target { what: what.to_owned(), value, must, aim: None });
+        self.targets.push(Target { what: what.to_owned(), value, must: Some(must), aim: None });
+    }
+
+    pub fn aim(&mut self, what: &str, value: f64, aim: Bound) {
+        self.targets.push(Target { what: what.to_owned(), value, must: None, aim: Some(aim) });
+    }
+
+    /// A ratio that has no target.
+    pub fn note(&mut self, what: &str, value: f64) {
+        self.targets.push(Target { what: what.to_owned(), value, must: None, aim: None });
     }
 
     /// A share of `ptp`'s figure, which has both an upper bound and an aim.
     pub fn share(&mut self, what: &str, value: f64, must: f64, aim: f64) {
-        let (must, aim) = (Bound::AtMost(must), Some(Bound::AtMost(aim)));
+        let (must, aim) = (Some(Bound::AtMost(must)), Some(Bound::AtMost(aim)));
         self.targets.push(Target { what: format!("{what}, of ptp's"), value, must, aim });
     }
 
@@ -54,8 +63,10 @@ impl Report {
     pub fn print_targets(&self, judged: bool) {
         println!("\n{:<62}{:>8}   {:<19}aim", "Targets", "measured", "must");
         for Target { what, value, must, aim } in &self.targets {
-            let bounds = [Some(*must), *aim].into_iter().flatten().filter(|_| judged);
-            let verdicts: Vec<_> = bounds.map(|bound| bound.judge(*value)).collect();
+            let verdicts = [must, aim].map(|bound| {
+                let verdict = bound.filter(|_| judged).map(|bound| bound.judge(*value));
+                format!("{:<16}", verdict.unwrap_or_default())
+            });
             println!(
                 "{}",
                 format!("  {what:<60}{value:>8.3}   {}", verdicts.join("   ")).trim_end()

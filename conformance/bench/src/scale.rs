@@ -44,11 +44,15 @@ pub fn measure(populated: &PopulatedNodes, sizes: Sizes, report: &mut Report) {
             row(&format!("{name} with {pods}"), figures);
         }
     }
-    for (step, limit) in [(1, 1.5), (2, 3.0)] {
+    for (step, limit) in [(1, 1.5), (2, 1.8)] {
         let (pods, figures) = (steps(sizes)[step], &add[3 * step..]);
         let what = format!("Median ADD with {pods} pods");
         let growth = figures[0] / add[0];
         report.must(&format!("{what}, of that with {}", sizes.few), growth, Bound::AtMost(limit));
+        if pods == sizes.huge {
+            let of_floors = growth / (figures[2] / add[2]);
+            report.aim("  that growth, of the floor's", of_floors, Bound::AtMost(1.0));
+        }
         report.plot(&format!("{what} present"), "ms", &KINDS, figures);
     }
 }

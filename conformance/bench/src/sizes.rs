@@ -20,6 +20,8 @@ pub struct Sizes {
     /// The pods of the two clusters that have network policy, and the changes of each kind there.
     pub clusters: [usize; 2],
     pub changes: usize,
+    /// The pods that are created at once on the real cluster.
+    pub replicas: usize,
 }
 
 impl Sizes {
@@ -36,6 +38,7 @@ impl Sizes {
         load: BackgroundLoad { flows: 100_000, routes: 100_000, addresses: 10_000 },
         clusters: [5000, 50_000],
         changes: 100,
+        replicas: 100,
     };
     pub const QUICK: Self = Self {
         calls: 5,
@@ -49,5 +52,6 @@ impl Sizes {
         load: BackgroundLoad { flows: 1000, routes: 1000, addresses: 100 },
         clusters: [100, 1000],
         changes: 2,
+        replicas: 4,
     };
 }

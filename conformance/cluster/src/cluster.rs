@@ -7,6 +7,7 @@ use std::{slice, thread};
 use azcni_lab::{Host, Lab};
 use serde_json::Value;
 
+use crate::api_server::paths;
 use crate::machine::Machine;
 use crate::worker::{NodeOptions, ProxyMode, Worker};
 use crate::{control_plane, image, pki, share};
@@ -42,13 +43,32 @@ impl Cluster {
         self.workers.extend(workers.iter().map(|options| Worker::boot(lab, options)));
         for worker in &self.workers[first..] {
             worker.wait_for_containerd(self);
-            worker.start_kubelet(api);
+            worker.set_up_kubelet(api);
+            worker.run_kubelet();
         }
         for worker in &self.workers[first..] {
             self.wait_for("the node registers", &format!("get node {}", worker.name()));
             worker.start_proxy(ProxyMode::Iptables);
         }
         self.wait_for_proxies(&self.workers[first..], ProxyMode::Iptables);
+    }
+
+    /// Boots one more VM, and leaves it to the caller to start its kubelet and its kube-proxy.
+    pub fn boot(&mut self, lab: &Lab, options: &NodeOptions) {
+        let worker = Worker::boot(lab, options);
+        worker.wait_for_containerd(self);
+        worker.set_up_kubelet(self.control_plane.node.address());
+        self.workers.push(worker);
+    }
+
+    /// Switches a worker off, and deletes its Node and its pods in the namespace `default`.
+    pub fn remove(&self, worker: &Worker) {
+        worker.machine.lose_power();
+        let (name, pods) = (worker.name(), paths::PODS);
+        self.kubectl(&format!("delete node {name}"));
+        self.kubectl(&format!(
+            "delete --raw={pods}?gracePeriodSeconds=0&fieldSelector=spec.nodeName%3D{name}"
+        ));
     }
 
     /// Restarts each kube-proxy that is not in `mode`, with no rule left of the mode before.

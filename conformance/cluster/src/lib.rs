@@ -41,6 +41,7 @@ mod root;
 mod seal;
 mod share;
 mod shipped;
+mod watch;
 mod worker;
 
 pub use api_server::{ApiClient, ApiServer, ApiWrite, Refusal, Workload, paths};
@@ -50,6 +51,7 @@ pub use image::PAUSE_IMAGE;
 pub use machine::Machine;
 pub use pod::ClusterPod;
 pub use podman::Podman;
-pub use seal::sealed;
+pub use seal::{sealed, sealed_main};
 pub use shipped::{CHART, DISTRIBUTION_VALUES, next_image, shipped_image};
+pub use watch::Watch;
 pub use worker::{Containerd, NodeOptions, ProxyMode, Worker};

@@ -98,6 +98,15 @@ impl Machine {
         self.daemons.lock().unwrap().insert(name.to_owned(), daemon.unwrap());
     }
 
+    /// Starts a tool, with a pipe on each of its streams.
+    pub(super) fn spawn(&self, line: &str) -> Child {
+        let mut words = line.split_whitespace();
+        let mut command = self.command(words.next().expect("a command line names a tool"));
+        command.args(words).env("KUBECONFIG", pki::kubeconfig(pki::ADMIN));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        self.enter(|| command.spawn()).unwrap_or_else(|error| panic!("`{line}`: {error}"))
+    }
+
     /// Kills a daemon that [`Self::start_daemon`] started.
     pub fn stop_daemon(&self, name: &str) {
         let mut daemon = self.daemons.lock().unwrap().remove(name).expect("it was started");
@@ -167,12 +176,7 @@ impl Host for Machine {
 
     /// Runs with the machine's environment, in which kubectl and helm know only this cluster.
     fn try_run(&self, line: &str, stdin: &str) -> Output {
-        let mut words = line.split_whitespace();
-        let mut command = self.command(words.next().expect("a command line names a tool"));
-        command.args(words).env("KUBECONFIG", pki::kubeconfig(pki::ADMIN));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child =
-            self.enter(|| command.spawn()).unwrap_or_else(|error| panic!("`{line}`: {error}"));
+        let mut child = self.spawn(line);
         // A tool that exits without reading says why through its status.
         let _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
         child.wait_with_output().unwrap()

@@ -115,16 +115,20 @@ impl Worker {
         self.machine.node.address()
     }
 
+    /// Imports an image archive.
+    pub fn load_image(&self, archive: &Path) {
+        self.import(&share::copy_in(archive));
+    }
+
     pub(super) fn import(&self, archive: &Path) {
         self.machine.run(&format!("ctr --namespace=k8s.io images import {}", archive.display()));
     }
 
-    pub(super) fn start_kubelet(&self, api: Ipv4Addr) {
+    pub(super) fn set_up_kubelet(&self, api: Ipv4Addr) {
         let (name, address) = (self.name(), self.address());
         self.import(&image::archive(PAUSE_IMAGE));
         pki::issue(name, &format!("/O=system:nodes/CN=system:node:{name}"), &[address], api);
         self.machine.write(KUBELET_CONFIG, kubelet_config(name, &self.options).to_string());
-        self.run_kubelet();
     }
 
     /// Restarts kubelet with another max-pods. Its pods keep running.
@@ -136,7 +140,7 @@ impl Worker {
         self.run_kubelet();
     }
 
-    pub(super) fn run_kubelet(&self) {
+    pub fn run_kubelet(&self) {
         let (name, address) = (self.name(), self.address());
         self.machine.start_daemon(&format!(
             "kubelet --config={KUBELET_CONFIG} --kubeconfig={} --node-ip={address}",
@@ -144,7 +148,7 @@ impl Worker {
         ));
     }
 
-    pub(super) fn start_proxy(&self, mode: ProxyMode) {
+    pub fn start_proxy(&self, mode: ProxyMode) {
         self.start_proxy_for(mode, &SUBNET.to_string());
     }
 
