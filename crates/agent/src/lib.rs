@@ -19,6 +19,7 @@ mod controller;
 mod error;
 mod event;
 mod flags;
+mod folder_watch;
 mod health;
 mod host;
 mod leases;

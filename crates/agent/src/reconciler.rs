@@ -34,8 +34,9 @@ use crate::{
 };
 
 /// The loop turns at least this often. `/healthz` goes by that, and so does the plugin, which reads
-/// the NIC's addresses itself once `agent.lock` has not been renewed for 30 s.
-pub const MAX_SLEEP: Duration = Duration::from_secs(10);
+/// the NIC's addresses itself once `agent.lock` has not been renewed for 30 s. It is a little more
+/// than the default `--metadata-interval`, so that at rest only the wireserver's answers turn the loop.
+pub const MAX_SLEEP: Duration = Duration::from_secs(11);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct PoolReconciler<'a> {
@@ -119,9 +120,7 @@ impl<'a> PoolReconciler<'a> {
     pub fn run(&mut self, inbox: &Receiver<Event>) {
         loop {
             self.lock.renew();
-            if self.driver.start_wireserver_poll(now()) {
-                self.wireserver.poll();
-            }
+            self.poll_wireserver_if_due();
             if let Some(response) = self.backend.poll(&self.state.host, &mut self.driver) {
                 // They came in the same status, and may forbid what the response would lead to.
                 self.take_settings();
@@ -131,15 +130,34 @@ impl<'a> PoolReconciler<'a> {
             self.publisher.publish_liveness(&self.state, outcome.is_ok());
             self.state.cluster.flush();
             self.warnings.turn.set("", outcome.as_ref().err());
-            let wake =
-                outcome.unwrap_or(now() + RETRY_PAUSE).min(self.driver.next_wireserver_poll());
-            let wake = wake.min(self.backend.next_poll());
-            match inbox.recv_timeout(wake.since(now()).min(MAX_SLEEP)) {
+            let wake = outcome.unwrap_or(now() + RETRY_PAUSE).min(self.backend.next_poll());
+            match self.next_event(inbox, wake.min(now() + MAX_SLEEP)) {
                 Ok(event) => self.on_event(event),
                 Err(RecvTimeoutError::Timeout) => continue,
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             inbox.try_iter().for_each(|event| self.on_event(event));
+        }
+    }
+
+    /// Asking the wireserver changes nothing, so that takes no turn, which would read all the ledger.
+    fn next_event(
+        &mut self,
+        inbox: &Receiver<Event>,
+        until: BootTime,
+    ) -> Result<Event, RecvTimeoutError> {
+        loop {
+            let wake = until.min(self.driver.next_wireserver_poll());
+            match inbox.recv_timeout(wake.since(now())) {
+                Err(RecvTimeoutError::Timeout) if wake < until => self.poll_wireserver_if_due(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn poll_wireserver_if_due(&mut self) {
+        if self.driver.start_wireserver_poll(now()) {
+            self.wireserver.poll();
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
     fs::{self, File},
     io::{self, Seek, SeekFrom},
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use azcni_ipam::BootTime;
@@ -80,6 +80,10 @@ impl Default for Feed {
 impl Feed {
     pub(crate) fn within(dir: PathBuf) -> Self {
         Self { dir: dir.join("feed") }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     fn path(&self) -> PathBuf {

@@ -20,8 +20,10 @@ use azcni_ledger::{
 pub use metrics::AddMetrics;
 
 use self::waits::Waits;
+use crate::folder_watch;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A burst of ADDs is read in batches.
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// The last that RFC 3339 can write, in the year 9999.
 const LATEST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
@@ -29,14 +31,13 @@ pub fn follow(metrics: AddMetrics) -> io::Result<()> {
     let work = move || {
         let (mut reader, mut waits) = (Feed::default().reader(), Waits::default());
         let mut warning = Warning::default();
-        loop {
+        folder_watch::follow(Feed::default().dir(), MIN_INTERVAL, || {
             let outcome = reader.poll(|item| match item {
                 Item::Lease(entry) => log(&entry),
                 Item::Add(call) => metrics.count(&call, waits.note(&call)),
             });
             warning.set("cannot follow the leases in /run/azcni/feed: ", outcome.err());
-            thread::sleep(POLL_INTERVAL);
-        }
+        });
     };
     thread::Builder::new().name("leases".into()).spawn(work).map(drop)
 }

@@ -8,12 +8,10 @@ mod backoff;
 
 use std::{
     collections::BTreeMap,
-    io,
+    io, iter,
     net::Ipv4Addr,
-    sync::{
-        Arc,
-        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
-    },
+    os::{fd::AsFd, unix::net::UnixDatagram},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -32,11 +30,12 @@ use azcni_node::{
     inspect::{self, Findings},
     repair::{Repair, repair},
 };
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::backoff::RepairBackoff;
 use crate::metrics::Metrics;
 
-/// Netlink notices are read this often, so a storm of them costs few wake-ups.
+/// Netlink notices are read this long after the first, so a storm of them costs few wake-ups.
 const TICK: Duration = Duration::from_millis(500);
 const SPOT_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
@@ -65,7 +64,8 @@ struct DriftReconciler {
 
 /// The main loop's handle on the repair thread.
 pub struct Trigger {
-    sender: SyncSender<()>,
+    /// A socket, so that the thread can wait for it and for the kernel at once.
+    sender: UnixDatagram,
     inputs: Option<PlanInputs>,
 }
 
@@ -88,13 +88,15 @@ impl Trigger {
         let earlier = self.inputs.replace(PlanInputs { networks, uplinks, addresses });
         if earlier != self.inputs {
             // If the queue is full, a pass is about to run anyway.
-            let _ = self.sender.try_send(());
+            let _ = self.sender.send(&[0]);
         }
     }
 }
 
 pub fn start(metrics: Arc<Metrics>) -> io::Result<Trigger> {
-    let (sender, triggers) = mpsc::sync_channel(1);
+    let (sender, triggers) = UnixDatagram::pair()?;
+    sender.set_nonblocking(true)?;
+    triggers.set_nonblocking(true)?;
     let work = move || {
         let (host, store) = loop {
             match azcni_node::open() {
@@ -131,14 +133,13 @@ impl DriftReconciler {
         }
     }
 
-    fn run(&mut self, triggers: &Receiver<()>) {
+    fn run(&mut self, triggers: &UnixDatagram) {
         // Until the reconciler's first turn, there may be no ledger.
-        let _ = triggers.recv();
+        while poll(&mut [PollFd::new(triggers.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)
+            .is_err()
+        {}
         loop {
-            let is_triggered = match triggers.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                heard => heard.is_ok(),
-            };
+            let is_triggered = self.wait(triggers);
             if self.suspects_drift() || is_triggered {
                 self.next_pass = now();
             }
@@ -152,6 +153,22 @@ impl DriftReconciler {
                 self.sweep_warning.set("cannot sweep dead leases: ", self.sweep().err());
             }
         }
+    }
+
+    /// Sleeps until a notice, a trigger or the next thing that is due. Returns whether a trigger came.
+    fn wait(&self, triggers: &UnixDatagram) -> bool {
+        let due =
+            self.next_pass.max(self.rest_until).min(self.next_sweep).min(self.next_spot_check);
+        // Rounded up, or the last fraction of a millisecond would be a tight loop.
+        let timeout = due.since(now()) + Duration::from_millis(1);
+        let sockets = self.monitor.iter().flat_map(Monitor::sockets).chain([triggers.as_fd()]);
+        let mut sockets: Vec<_> = sockets.map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
+        let is_due = poll(&mut sockets, timeout.try_into().unwrap_or(PollTimeout::MAX)) == Ok(0);
+        let is_triggered = iter::from_fn(|| triggers.recv(&mut [0]).ok()).count() > 0;
+        if !is_due && !is_triggered {
+            thread::sleep(TICK);
+        }
+        is_triggered
     }
 
     fn suspects_drift(&mut self) -> bool {

@@ -10,7 +10,12 @@ mod links;
 mod snapshot;
 mod table;
 
-use std::{collections::HashSet, io, net::IpAddr};
+use std::{
+    collections::HashSet,
+    io,
+    net::IpAddr,
+    os::fd::{AsFd, BorrowedFd},
+};
 
 use netlink_packet_core::NLM_F_REPLACE;
 use netlink_sys::{
@@ -77,6 +82,11 @@ impl Monitor {
         let nftables =
             subscribe(NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32]).context(action)?;
         Ok(Self { route, nftables, buffer: vec![0; MAX_DATAGRAM] })
+    }
+
+    /// One of these is readable while an event is queued.
+    pub fn sockets(&self) -> [BorrowedFd<'_>; 2] {
+        [self.route.as_fd(), self.nftables.as_fd()]
     }
 
     /// Whether anything that matters may have changed since the last call. It does not wait.
