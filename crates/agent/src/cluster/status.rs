@@ -5,7 +5,7 @@ use std::time::Duration;
 use azcni_k8s::{Connection, NodeStatus, NodeWriter, PendingEvent, Retry, Taints};
 use tokio::{
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use super::node::NodeCache;
@@ -38,7 +38,7 @@ pub async fn reconcile(
         if let Some(error) = errors.iter().find(|error| !matches!(error.code(), Some(404 | 409))) {
             retry.warning.log(format!("cannot update the Node: {}", explain(error)));
         }
-        sleep(MIN_INTERVAL).await;
+        pause(wanted.clone(), status.can_serve).await;
         if !errors.is_empty() {
             // The pause was for the Node as it was. One that has been made again is served at once.
             let _ = timeout(retry.next_pause(), seen.changed()).await;
@@ -49,6 +49,35 @@ pub async fn reconcile(
             Ok(()) = wanted.changed() => {}
             Ok(()) = seen.changed() => {}
             else => return,
+        }
+    }
+}
+
+/// It ends early when the pool gets its first address, since pods wait for the startup taint to go.
+async fn pause(mut wanted: watch::Receiver<NodeStatus>, could_serve: bool) {
+    let _ = timeout(MIN_INTERVAL, wanted.wait_for(|status| status.can_serve && !could_serve)).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        pin::pin,
+        task::{Context, Waker},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_first_address_ends_the_pause_between_patches() {
+        let context = &mut Context::from_waker(Waker::noop());
+        for (could_serve, can_serve, ends) in
+            [(false, true, true), (false, false, false), (true, true, false)]
+        {
+            let (sender, wanted) = watch::channel(NodeStatus::default());
+            let mut pause = pin!(pause(wanted, could_serve));
+            assert!(pause.as_mut().poll(context).is_pending());
+            sender.send_replace(NodeStatus { can_serve, ..NodeStatus::default() });
+            assert_eq!(pause.poll(context).is_ready(), ends);
         }
     }
 }

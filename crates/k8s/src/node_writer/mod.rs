@@ -80,8 +80,9 @@ impl NodeWriter {
         node: &Node,
         status: &NodeStatus,
     ) -> Written {
-        let shown = self.condition.write(api, node, status).await;
+        // First, since their patch names the Node's version, which the condition's patch would end.
         let tainted = taints::set(api, node, &taints.wanted(node.taints(), status)).await;
+        let shown = self.condition.write(api, node, status).await;
         let event = shown.clone().ok().flatten();
         Written { event, errors: shown.err().into_iter().chain(tainted.err()).collect() }
     }

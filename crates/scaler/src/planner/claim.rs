@@ -18,7 +18,7 @@ impl Planner {
             wanted = 0;
         }
         // A new node is about to get a burst of pods that it cannot see yet.
-        if snapshot.journal.claimed.is_none() && counts.total() == 0 {
+        if is_new_node(snapshot, counts) {
             wanted = wanted.max(self.policy.first_claim);
         }
         wanted.min(snapshot.ceiling.unwrap_or(usize::MAX).saturating_sub(counts.total()))
@@ -37,13 +37,16 @@ impl Planner {
             .map(|nic| (nic, self.claims.get(&nic.mac).unwrap_or(&untried)))
             .min_by_key(|(_, claims)| claims.due(counts).max(snapshot.now))?;
         let count = shortfall.min(nic.free_slots()).min(claims.cap.unwrap_or(usize::MAX));
-        let due = self.claim_due(claims, counts);
+        let due = self.claim_due(claims, snapshot, counts);
         (count > 0).then(|| Task::write(due, nic, Change::Claim(count)))
     }
 
-    fn claim_due(&self, claims: &ClaimState, counts: PoolCounts) -> BootTime {
+    fn claim_due(&self, claims: &ClaimState, snapshot: &Snapshot, counts: PoolCounts) -> BootTime {
         let mut due = claims.due(counts);
-        if !self.eager && claims.cap.is_none() {
+        // A first claim allows for a burst anyway. It waits only for the installer to name the
+        // network, which may be pinned to a NIC.
+        let is_urgent = is_new_node(snapshot, counts) && !snapshot.topology.selectors.is_empty();
+        if !self.eager && !is_urgent && claims.cap.is_none() {
             due = due.max(self.demand.map_or(AT_ONCE, Demand::due));
         }
         due.max(self.deferred_until(counts))
@@ -53,6 +56,10 @@ impl Planner {
     pub(super) fn deferred_until(&self, counts: PoolCounts) -> BootTime {
         if !self.eager && counts.left_over() > 0 { self.sources.defer_until } else { AT_ONCE }
     }
+}
+
+fn is_new_node(snapshot: &Snapshot, counts: PoolCounts) -> bool {
+    snapshot.journal.claimed.is_none() && counts.total() == 0
 }
 
 /// How many IP configurations failed claims have left on the NIC.

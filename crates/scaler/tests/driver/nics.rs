@@ -25,6 +25,16 @@ fn the_second_nic_is_left_alone_while_the_primary_can_serve() {
 }
 
 #[test]
+fn a_first_claim_goes_in_the_first_turn_if_the_network_is_known() {
+    for (selectors, writes) in [(vec![], 0), (vec![SECOND_NIC], 1)] {
+        let mut node = with_subnets_of(1000, 1000);
+        node.topology.selectors = selectors;
+        node.run(1);
+        assert_eq!(node.azure.writes.len(), writes);
+    }
+}
+
+#[test]
 fn a_full_nic_spills_without_a_refused_write() {
     let mut node = Node::new(Azure::new(1000, 0).with_nic(subnet(0), 1000));
     (node.ceiling, node.waiting) = (400, 300);

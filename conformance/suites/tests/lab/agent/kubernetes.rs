@@ -66,6 +66,18 @@ pub(super) fn is_watching(api: &ApiServer, times: usize) {
 }
 
 #[test]
+fn the_startup_taint_goes_in_one_patch_that_the_condition_does_not_get_ahead_of() {
+    in_quick_lab(|lab| {
+        let node = lab.node(0);
+        let api = serve_node(&node, &[STARTUP_TAINT]);
+        let _agent = join(&node, "", &[]);
+        has_taints(&api, &[]);
+        reports(&api, "Healthy");
+        assert_eq!(api.requests("patch nodes").len(), 1);
+    });
+}
+
+#[test]
 fn a_request_that_is_never_answered_is_reported_and_made_again() {
     in_quick_lab(|lab| {
         let actions =
