@@ -73,7 +73,7 @@ impl Metrics {
             requests: add(to, "arm_requests", "Requests to ARM"),
             durations,
             throttled: add(to, "arm_throttled", "Requests that ARM throttled"),
-            refused: add(to, "adds_refused", "ADDs that found no address"),
+            refused: add(to, "adds_refused", "ADDs that failed for want of an address"),
             obstacle: add(to, "obstacle", "1 for what keeps the pool from being as it should"),
             repairs: add(to, "repairs", "Things in the node's kernel that were put right"),
             repair_failures: add(to, "repair_failures", "Repairs that failed"),

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use azcni_azure::Arm;
 use azcni_ipam::BootTime;
 use azcni_k8s::{NodeStatus, PoolReport, PoolSize, SubnetReport, Warning};
-use azcni_ledger::{Ledger, Store, now, unix_time};
+use azcni_ledger::{Ledger, PoolNotice, Store, now, unix_time};
 use azcni_node::{Error, inspect, rebuild};
 use azcni_scaler::{Obstacle, Reason, Report};
 
@@ -86,6 +86,10 @@ impl Publisher {
         self.metrics.show(ledger, &report, obstacle.as_ref());
         self.metrics.show_subnets(&subnets);
         let free = if is_writable { counts.spare + counts.cooling } else { 0 };
+        // An ADD that waits for a claim can now get an address, or may learn that none is coming.
+        if free > 0 || is_new {
+            PoolNotice::default().send();
+        }
         let (size, version) = (PoolSize { held, ceiling }, self.pool.version.take());
         let next_try = self.health.next_try().filter(|_| is_writable);
         let controller = self.pool.controller;

@@ -86,6 +86,11 @@ impl AgentStatus {
 impl Refusals {
     pub fn note(&mut self, who: &str, now: BootTime) {
         self.total = self.total.saturating_add(1);
+        self.note_waiting(who, now);
+    }
+
+    /// For an ADD that has not failed yet.
+    pub fn note_waiting(&mut self, who: &str, now: BootTime) {
         self.recent.retain(|_, &mut at| now.since(at) < STILL_WAITING);
         self.recent.insert(who.into(), now);
     }

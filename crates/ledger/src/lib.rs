@@ -26,6 +26,7 @@ mod lock_files;
 pub mod lock_order;
 pub mod marks;
 mod network;
+mod pool_notice;
 mod recorder;
 mod settings_copy;
 mod store;
@@ -40,6 +41,7 @@ pub use freed::Freed;
 pub use journal_file::JournalFile;
 pub use lock_files::{Batch, Holder, Lock, LockFiles, Stuck, Subject, TIMEOUT, unless_busy};
 pub use network::{NetworkMode, NetworkSettings};
+pub use pool_notice::{Listener, PoolNotice};
 pub use store::{Store, Transaction};
 
 use std::{

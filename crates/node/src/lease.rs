@@ -18,7 +18,7 @@ use azcni_ledger::{
 use ipnetwork::IpNetwork;
 
 use crate::{
-    AttachmentRequest, Error, Result, clean_up,
+    AttachmentRequest, Error, Result, claim_wait, clean_up,
     del::Removal,
     gc::{self, Selection},
     liveness::is_alive,
@@ -59,9 +59,12 @@ pub(crate) fn from_pool(
     network: Option<&NetworkSettings>,
     other_ipam: &dyn OtherIpam,
 ) -> Result<Lease> {
-    let lease = other_ipam.pause_for(host, store, &|store| {
-        let scope = pool::scope(host, settings, network.is_some())?;
-        PoolRequest { host, store, draft, settings, network, scope, other_ipam }.search()
+    let lease = claim_wait::retrying(|may_wait| {
+        other_ipam.pause_for(host, store, &|store| {
+            let scope = pool::scope(host, settings, network.is_some())?;
+            PoolRequest { host, store, draft, settings, network, scope, other_ipam, may_wait }
+                .search()
+        })
     })?;
     clean_up::finish(host, &lease.lock, &lease.attachment);
     Ok(lease)
@@ -75,6 +78,8 @@ struct PoolRequest<'a> {
     network: Option<&'a NetworkSettings>,
     scope: Scope,
     other_ipam: &'a dyn OtherIpam,
+    /// Whether the search is repeated if it ends while the agent is claiming.
+    may_wait: bool,
 }
 
 impl PoolRequest<'_> {
@@ -188,7 +193,11 @@ impl PoolRequest<'_> {
                     Some(Error::AwaitingAgent { counts, advice: AgentStatus::STARTING.into() })
                 }
             };
-            ledger.refusals.note(self.draft.holder(), now());
+            if self.may_wait && matches!(explained, Some(Error::AwaitingAgent { .. })) {
+                ledger.refusals.note_waiting(self.draft.holder(), now());
+            } else {
+                ledger.refusals.note(self.draft.holder(), now());
+            }
             ledger.note_scope(&self.draft.id.network, self.network, self.scope);
             // The pod's own error matters more than a failure to count it.
             let _ = ledger.commit();

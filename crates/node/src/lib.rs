@@ -10,6 +10,7 @@
 
 pub mod add;
 pub mod check;
+mod claim_wait;
 pub mod clean_up;
 pub mod del;
 mod error;

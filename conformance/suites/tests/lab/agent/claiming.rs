@@ -84,10 +84,9 @@ fn one_write_serves_a_whole_burst_of_refused_pods() {
         let _agent = start(&node, FOUR);
         until("the first claim was under way", || node.azure.count(Op::Write) == 1);
         // A pod that is refused twice still needs only one address.
-        for _ in 0..2 {
-            for reply in all_at_once(pods.iter().map(|pod| pod.call("ADD"))) {
-                reply.error(11, &[]);
-            }
+        let second_tries = node.pods(50);
+        for reply in all_at_once(pods.iter().chain(&second_tries).map(|pod| pod.call("ADD"))) {
+            reply.error(11, &["is claiming more"]);
         }
         node.azure.heal();
         settles_at(&node, 50 + 4);

@@ -5,6 +5,7 @@ mod api_outages;
 mod azure_json;
 mod bad_answers;
 mod bad_settings;
+mod claim_wait;
 mod claiming;
 mod clouds;
 mod disks;
@@ -35,11 +36,13 @@ mod wrong_wireserver;
 
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use azcni_emulator::{Kind, Op, Spec};
-use azcni_lab::{Agent, Lab, Node, Pod, sealed, within};
+use azcni_lab::{Agent, Lab, Node, Pod, Reply, Running, sealed, within};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 const KINDS: [Kind; 3] = [Kind::Standalone, Kind::Flexible, Kind::Uniform];
@@ -154,15 +157,31 @@ fn recovers(node: &Node) {
     until("the obstacle had cleared", || node.ledger()["agent"]["obstacle"].is_null());
 }
 
-/// The pod's address, or none if the pool is empty. Any other failure fails the test.
+/// The pod's address, or none if the pool is empty now. So an ADD that waits for a claim is given up.
 #[track_caller]
 fn try_add(pod: &Pod) -> Option<Ipv4Addr> {
-    try_add_with(pod, &json!({}))
+    let mut add = pod.call("ADD").start();
+    until("ADD had ended or waited", || add.has_ended() || waits_for_a_claim(&add));
+    if add.has_ended() {
+        return address_or_refusal(&add.finish());
+    }
+    let _ = kill(Pid::from_raw(add.pid().cast_signed()), Signal::SIGKILL);
+    let reply = add.finish();
+    if reply.status.code().is_some() {
+        return address_or_refusal(&reply);
+    }
+    pod.del();
+    None
 }
 
+fn waits_for_a_claim(add: &Running) -> bool {
+    let mut files = fs::read_dir(format!("/proc/{}/fd", add.pid())).into_iter().flatten().flatten();
+    files.any(|file| fs::read_link(file.path()).is_ok_and(|path| path.ends_with("pool.fifo")))
+}
+
+/// Any other failure fails the test.
 #[track_caller]
-fn try_add_with(pod: &Pod, keys: &Value) -> Option<Ipv4Addr> {
-    let reply = pod.call("ADD").with(keys.clone()).run();
+fn address_or_refusal(reply: &Reply) -> Option<Ipv4Addr> {
     if reply.status.success() {
         return Some(reply.address());
     }
@@ -180,7 +199,7 @@ fn add_with_retries(pod: &Pod) -> Ipv4Addr {
 fn add_with_retries_and_keys(pod: &Pod, keys: &Value) -> Ipv4Addr {
     let mut address = None;
     until(&format!("{} had an address", pod.name), || {
-        address = try_add_with(pod, keys);
+        address = address_or_refusal(&pod.call("ADD").with(keys.clone()).run());
         if address.is_none() {
             thread::sleep(Duration::from_millis(150));
         }

@@ -27,8 +27,9 @@ fn address_metrics_follow_a_claim_and_the_pods() {
         shows(&agent, &[("held", 0), ("in_transit", 6)]);
         assert!(addresses(&agent, "wanted").unwrap() >= 4.0);
         let pods = node.pods(2);
-        for _ in 0..3 {
-            assert_eq!(try_add(&pods[0]), None);
+        // Each try has a new sandbox.
+        for add in [(); 3].map(|()| node.pod(&pods[0].name).call("ADD").start()) {
+            add.finish().error(11, &[]);
         }
         until("refusals were counted", || agent.metric("azcni_adds_refused_total") == Some(3.0));
 
