@@ -4,6 +4,8 @@
 //! search of the conntrack table takes 8 ms. So DEL starts the copy for both, and returns once the
 //! link has gone. The copy inherits the address's lock, and the address stays in `Store::freed` until
 //! it has finished. If it is killed, the address's next ADD or the agent does the rest.
+//!
+//! The copy also keeps DEL's nftables socket open, so that the wait for closing it is not DEL's.
 
 use std::{
     io,
@@ -53,7 +55,7 @@ pub(crate) fn start(
     address_lock: Option<&AddressGuard>,
 ) -> Result<()> {
     let addresses: Vec<_> = attachment.ips().collect();
-    let mut copy = address_lock.and_then(|lock| spawn(lock, link, &addresses).ok());
+    let mut copy = address_lock.and_then(|lock| spawn(host, lock, link, &addresses).ok());
     if let Some(link) = link {
         if let Some(copy) = &mut copy {
             await_deletion(host, link, copy)?;
@@ -67,7 +69,12 @@ pub(crate) fn start(
     Ok(())
 }
 
-fn spawn(store: &AddressGuard, link: Option<&Link>, addresses: &[IpAddr]) -> io::Result<Child> {
+fn spawn(
+    host: &Namespace,
+    store: &AddressGuard,
+    link: Option<&Link>,
+    addresses: &[IpAddr],
+) -> io::Result<Child> {
     addresses.iter().try_for_each(|&address| store.freed.insert(address))?;
     Command::new("/proc/self/exe")
         .arg0(PROGRAM)
@@ -77,8 +84,9 @@ fn spawn(store: &AddressGuard, link: Option<&Link>, addresses: &[IpAddr]) -> io:
         .process_group(0)
         // A lock belongs to the open file, so the copy holds it for as long as it runs.
         .stdin(store.share()?)
-        // A runtime waits until these are closed.
-        .stdout(Stdio::null())
+        // It must not inherit these two, since a runtime waits until they are closed. It writes
+        // nothing, so one can carry the socket by which DEL is about to remove the pod's elements.
+        .stdout(host.share_nftables().map_or_else(|_| Stdio::null(), Stdio::from))
         .stderr(Stdio::null())
         .spawn()
 }

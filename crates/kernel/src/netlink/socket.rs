@@ -13,6 +13,7 @@ use std::{
     cell::{Cell, RefCell},
     io,
     marker::PhantomData,
+    os::fd::{AsFd, OwnedFd},
     thread,
     time::Duration,
 };
@@ -58,6 +59,10 @@ impl<Request: Clone + NetlinkSerializable, Reply: NetlinkDeserializable> Socket<
     pub fn port(&self) -> io::Result<u32> {
         let mut address = netlink_sys::SocketAddr::new(0, 0);
         self.socket.get_address(&mut address).map(|()| address.port_number())
+    }
+
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.socket.as_fd().try_clone_to_owned()
     }
 
     pub fn change(&self, request: Request, flags: u16) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! Frames nftables requests, and sends them: queries one by one, and changes as a transaction.
 
-use std::io;
+use std::{io, os::fd::OwnedFd};
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NetlinkSerializable};
 pub use netlink_packet_netfilter::nftables::NfTablesMessageType as MessageType;
@@ -59,6 +59,12 @@ pub fn is_dormant(table: &[u8]) -> bool {
 }
 
 impl Namespace {
+    /// A second descriptor of the nftables socket. After a change, whoever closes the last one
+    /// waits some 10 ms for the kernel to free the old state, though the change is in force already.
+    pub fn share_nftables(&self) -> io::Result<OwnedFd> {
+        self.nftables()?.duplicate()
+    }
+
     /// The attributes of each reply. `None` if the table, the set or nftables itself is not there.
     pub(crate) fn nft_dump(&self, query: NetfilterMessage) -> io::Result<Option<Vec<Vec<u8>>>> {
         let replies = self.nftables().and_then(|socket| socket.dump(query, |reply| Some(reply.0)));
