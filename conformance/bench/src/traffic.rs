@@ -1,6 +1,7 @@
 //! TCP between two pods of one node, with each end pinned to a core.
 //!
-//! A single figure is too noisy to judge, so each ratio is the median over the turns.
+//! The machine's speed drifts by more than the differences that are judged. So the nodes take many
+//! short turns, and each ratio is the median of the ratios within a round.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -16,14 +17,23 @@ use crate::report::{Bound, Report, heading, row};
 use crate::sizes::Sizes;
 use crate::turns::{median, medians, take_turns};
 
-/// A last `ptp` node has a NAT rule, as any node with kube-proxy has. That makes the kernel track
-/// connections, which masquerade does on ours.
-const TRACKED: usize = 6;
+/// Any node with kube-proxy has a NAT rule. That makes the kernel track connections, which
+/// masquerade does on ours.
 const ONE_SERVICE: &str = "add table ip services
     add chain ip services in { type nat hook prerouting priority dstnat; }
     add rule ip services in ip daddr 10.96.0.1 dnat to 10.0.0.4\n";
-const STREAM: Duration = Duration::from_millis(150);
-const EXCHANGE: Duration = Duration::from_millis(50);
+/// A check of each packet's reverse path and no more, to show what that alone costs.
+const SOURCE_CHECK: &str = "add table ip sources
+    add chain ip sources in { type filter hook prerouting priority raw; }
+    add rule ip sources in fib saddr . iif oif 0 drop\n";
+/// Like azcni's rule that keeps a VPN from taking the packets for pods.
+const POLICY_RULE: &str = "rule add priority 1000 lookup main suppress_prefixlength 31";
+
+/// The columns that are judged. Those of a full node come next to each.
+const OURS: usize = 0;
+const BASELINE: usize = 2;
+const STREAM: Duration = Duration::from_millis(10);
+const EXCHANGE: Duration = Duration::from_millis(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK: usize = 128 * 1024;
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -36,24 +46,29 @@ pub struct Route {
     pub address: Ipv4Addr,
 }
 
-pub fn prepare(lab: &Lab, sizes: Sizes) -> [Route; 7] {
-    let nodes = [
-        (Kind::Transparent, 2),
-        (Kind::Ptp, 2),
-        (Kind::Transparent, sizes.full),
-        (Kind::Ptp, sizes.full),
-        (Kind::Bridged, 2),
-        (Kind::Bridge, 2),
-        (Kind::Ptp, 2),
-    ];
-    let mut routes = nodes.map(|(kind, count)| {
-        let pods = Candidate::new(lab, kind, count).fill(count);
+pub fn prepare(lab: &Lab, sizes: Sizes) -> [Route; 9] {
+    let route = |name: &str, kind, count, tables: &[&str]| {
+        let candidate = Candidate::new(lab, kind, count);
+        let pods = candidate.fill(count);
+        tables.iter().for_each(|table| drop(candidate.node.feed("nft -f -", table)));
+        // Or thousands of closed connections would slow the later sections' searches for flows.
+        candidate.node.write("/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_time_wait", "1");
         let suffix = if count > 2 { format!(", {count}") } else { String::new() };
-        Route::across(format!("{}{suffix}", kind.name()), &pods)
-    });
-    routes[TRACKED].name.push_str(", NAT");
-    routes[TRACKED].client.node().feed("nft -f -", ONE_SERVICE);
-    routes
+        Route::across(format!("{name}{suffix}"), &pods)
+    };
+    let with_rule = route("and a rule", Kind::Ptp, 2, &[ONE_SERVICE, SOURCE_CHECK]);
+    with_rule.client.node().ip(POLICY_RULE);
+    [
+        route("azcni", Kind::Transparent, 2, &[]),
+        route("azcni", Kind::Transparent, sizes.full, &[]),
+        route("ptp, NAT", Kind::Ptp, 2, &[ONE_SERVICE]),
+        route("ptp, NAT", Kind::Ptp, sizes.full, &[ONE_SERVICE]),
+        route("with a check", Kind::Ptp, 2, &[ONE_SERVICE, SOURCE_CHECK]),
+        with_rule,
+        route("ptp", Kind::Ptp, 2, &[]),
+        route("azcni bridge", Kind::Bridged, 2, &[]),
+        route("bridge", Kind::Bridge, 2, &[]),
+    ]
 }
 
 /// The first and the last that this process may use.
@@ -63,33 +78,39 @@ pub fn two_cores() -> [usize; 2] {
     [cores[0], cores[cores.len() - 1]]
 }
 
-pub fn measure(routes: &[Route; 7], sizes: Sizes, report: &mut Report) {
+pub fn measure(routes: &[Route; 9], sizes: Sizes, report: &mut Report) {
     let apart = two_cores();
     let together = [apart[0]; 2];
     heading("Pod to pod", &routes.each_ref().map(|route| &route.name));
-    let mut compare = |what: &str, unit, bound, probe: &dyn Fn(&Route) -> f64| {
-        let samples = take_turns(routes, sizes.turns, |route, _| probe(route));
+    let mut compare = |what: &str, unit, turns, bound, probe: &dyn Fn(&Route) -> f64| {
+        let samples = take_turns(routes, turns, |route, _| probe(route));
         let ratio = |a: usize, b: usize| {
             median(samples[a].iter().zip(&samples[b]).map(|(ours, theirs)| ours / theirs))
         };
         row(&format!("{what}, {unit}"), &medians(&samples, |&figure| figure));
-        row("  median ratio to ptp's", &[0, 1, 2, 3, 4, 5, 6].map(|route| ratio(route, 1)));
-        row("  to ptp's with NAT", &[0, 1, 2, 3, 4, 5, 6].map(|route| ratio(route, TRACKED)));
+        let ratios: Vec<_> = (0..routes.len()).map(|route| ratio(route, BASELINE)).collect();
+        row("  median ratio to ptp's with NAT", &ratios);
         let Some(bound) = bound else { return };
-        let crowded = format!("{what} with {} pods", sizes.full);
-        report.must(&format!("{what}, of ptp's"), ratio(0, 1), bound);
-        report.must(&format!("{crowded}, of ptp's with as many"), ratio(2, 3), bound);
-        report.must(&format!("{crowded}, of that with 2"), ratio(2, 0), bound);
+        let full = format!("{what} with {} pods", sizes.full);
+        report.must(&format!("{what}, of ptp's with NAT"), ratios[OURS], bound);
+        report.must(&format!("{full}, of ptp's with NAT"), ratio(OURS + 1, BASELINE + 1), bound);
+        report.must(&format!("{full}, of that with 2"), ratio(OURS + 1, OURS), bound);
     };
-    compare("Throughput", "Gbit/s", Some(Bound::AtLeast(0.95)), &|it| it.throughput(apart));
-    compare("Round trip", "µs", Some(Bound::AtMost(1.05)), &|it| it.round_trip(apart));
-    // With no sleeping core to wake, the path's own cost is most of the figure.
-    compare("Round trip on one core", "µs", None, &|it| it.round_trip(together));
+    let turns = 25 * sizes.turns;
+    compare("Throughput", "Gbit/s", turns, Some(Bound::AtLeast(0.98)), &|it| it.throughput(apart));
+    compare("Round trip", "µs", turns, Some(Bound::AtMost(1.02)), &|it| it.round_trip(apart));
+    // With no sleeping core to wake, the path's own cost is most of the figure, which varies little.
+    compare("Round trip on one core", "µs", turns / 5, None, &|it| it.round_trip(together));
 }
 
 impl Route {
     pub fn across(name: String, pods: &[Pod]) -> Self {
         let (client, server) = (pods[0].clone(), pods[pods.len() - 1].clone());
+        // A machine's default may be BBR, whose pacing would set the speed of so short a stream.
+        // Reno is the one algorithm that every namespace may choose.
+        for pod in [&client, &server] {
+            pod.write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
+        }
         let address = server.inner_link()["addr_info"][0]["local"].as_str().map(str::parse);
         let address = address.and_then(Result::ok).expect("the pod has an address");
         Self { name, client, server, address }

@@ -69,7 +69,7 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
     let routes =
         players.each_ref().map(|it| Route::across(it.candidate.kind.name().into(), &it.pods));
     let mut compare = |what: &str, unit, least, probe: &dyn Fn(&Route) -> f64| {
-        let samples = take_turns(&routes, 6 * sizes.turns, |route, _| probe(route));
+        let samples = take_turns(&routes, 25 * sizes.turns, |route, _| probe(route));
         let ratio =
             |nth: usize| median(samples[nth].iter().zip(&samples[NO_POLICY]).map(|(a, b)| a / b));
         row(&format!("{what}, {unit}"), &medians(&samples, |&figure| figure));
