@@ -26,6 +26,9 @@ pub fn measure(lab: &Lab, sizes: Sizes, report: &mut Report) {
         report.aim(&format!("Median {verb}, of the floor's"), ours / floor, Bound::AtMost(aim));
     }
     report.must("Bridge mode's median ADD, of bridge's", add[5] / add[6], Bound::AtMost(0.5));
+    let (what, bridged_del) = ("Bridge mode's median DEL, of bridge's", del[5] / del[6]);
+    report.must(what, bridged_del, Bound::AtMost(0.25));
+    report.aim(what, bridged_del, Bound::AtMost(0.12));
     let cpu = [0, 1, 2, 3].map(|player| add_cpu[player] + del_cpu[player]);
     report.plot("Median ADD", "ms", &KINDS[..4], &add);
     report.plot("Median DEL", "ms", &KINDS[..4], &del);
