@@ -7,18 +7,23 @@
 //! `network: {config: disabled}` would do that too, but leave a clone of the disk with no network.
 
 use std::{
+    collections::HashMap,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
 use azcni_hostfs::{Error, file};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::{Event, Yaml, YamlLoader, parser::Parser};
 
 /// Known since cloud-init 23.4.
 const SECONDARY_ONLY: &str = "apply_network_config_for_secondary_ips";
 /// Known to every version, but it also leaves secondary NICs unconfigured.
 const ALL_NETWORKING: &str = "apply_network_config";
 const MAX_FILE_SIZE: u64 = 1 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 100_000;
+/// So much text takes as much memory as a value does.
+const BYTES_PER_VALUE: usize = 64;
 /// cloud-init writes this early in a VM's first boot, before it acts on the user data.
 const FIRST_BOOT: &str = "var/lib/cloud/instance/sem/consume_data";
 
@@ -110,6 +115,7 @@ fn configuration(root: &Path) -> io::Result<Vec<ConfigFile>> {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => continue,
             text => text?,
         };
+        check_size(&text)?;
         let documents = YamlLoader::load_from_str(&text).map_err(io::Error::other)?;
         let is_from_image = first_boot.is_none() || file::modified(&path) <= first_boot;
         if let Some(content) = documents.into_iter().next() {
@@ -117,6 +123,37 @@ fn configuration(root: &Path) -> io::Result<Vec<ConfigFile>> {
         }
     }
     Ok(files)
+}
+
+/// The loader recurses, and copies each value that has an anchor once for that and once for every
+/// alias. So a small file could overflow the stack or fill the memory.
+fn check_size(text: &str) -> io::Result<()> {
+    let mut parser = Parser::new_from_str(text);
+    // Each open collection's anchor, which is 0 for none, and the count of values before it.
+    let mut open = Vec::new();
+    let (mut values, mut anchored) = (0, HashMap::new());
+    while values <= MAX_VALUES && open.len() <= MAX_DEPTH {
+        let before = values;
+        let (more, ended) = match parser.next_token().map_err(io::Error::other)?.0 {
+            Event::StreamEnd => return Ok(()),
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                open.push((anchor, before));
+                (1, None)
+            }
+            Event::SequenceEnd | Event::MappingEnd => (0, open.pop()),
+            Event::Scalar(text, _, anchor, _) => {
+                (1 + text.len() / BYTES_PER_VALUE, Some((anchor, before)))
+            }
+            Event::Alias(anchor) => (anchored.get(&anchor).copied().unwrap_or(1), None),
+            _ => (0, None),
+        };
+        values += more;
+        if let Some((anchor @ 1.., before)) = ended {
+            anchored.insert(anchor, values - before);
+            values += values - before;
+        }
+    }
+    Err(ErrorKind::FileTooLarge.into())
 }
 
 /// Whether other files keep the addresses off the host already.
@@ -165,5 +202,14 @@ mod tests {
     fn a_key_that_this_cloud_init_does_not_know_switches_nothing_off() {
         let newer = "datasource: {Azure: {apply_network_config_for_secondary_ips: false}}";
         assert!(off(&[newer], SECONDARY_ONLY) && !off(&[newer], ALL_NETWORKING));
+    }
+
+    #[test]
+    fn a_small_file_that_would_take_much_stack_or_memory_is_not_loaded() {
+        let repeated = |text: &str, times| format!("a: &a {text}\nb: [{}]", "*a,".repeat(times));
+        assert!(check_size(&repeated("[x, {y: z}]", 1000)).is_ok());
+        assert!(check_size(&repeated(&"x".repeat(64_000), 100)).is_err());
+        assert!(check_size(&"- ".repeat(MAX_DEPTH)).is_ok());
+        assert!(check_size(&"- ".repeat(MAX_DEPTH + 1)).is_err());
     }
 }
