@@ -42,7 +42,7 @@ pub enum Unusable {
     UnsupportedKey,
     #[error("holds no certificate for its private key; add that certificate to the file")]
     NoCertificate,
-    #[error("cannot sign, since the system gives no random numbers")]
+    #[error("has a damaged key, whose signatures are wrong; put a sound copy in its place")]
     CannotSign,
 }
 

@@ -51,8 +51,9 @@ struct Signer {
 }
 
 impl CertificateFile {
+    /// Some damage to a key shows only when it signs.
     pub fn check(&self) -> Result<(), String> {
-        self.load().map(drop).map_err(|cause| self.explain(&cause))
+        self.assertion("", "").map(drop)
     }
 
     /// Proves to the token endpoint at `audience` that we are `client`.
