@@ -69,7 +69,7 @@ mod tests {
     fn a_long_message_keeps_its_cause_and_its_remedy() {
         let error = Error::new(Code::InvalidConfig, format!("cause {} remedy", "é".repeat(5000)));
         assert!(error.msg.starts_with("cause ") && error.msg.ends_with(" remedy"));
-        assert_eq!(error.msg.chars().count(), MAX_MESSAGE_CHARS + 1);
+        assert_eq!(error.msg.chars().count(), MAX_MESSAGE_CHARS);
     }
 
     #[test]

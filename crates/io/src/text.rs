@@ -48,7 +48,7 @@ pub fn short_line(text: &str, max_chars: usize) -> String {
         return line;
     }
     let head = line.chars().take(max_chars / 2);
-    let tail = line.chars().skip(length - max_chars / 2);
+    let tail = line.chars().skip(length - max_chars.saturating_sub(1) / 2);
     head.chain(['…']).chain(tail).collect()
 }
 

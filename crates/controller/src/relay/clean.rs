@@ -84,7 +84,7 @@ mod tests {
         let status = status(&report);
         let (reason, message) = status.verdict().unwrap();
         assert_eq!(reason, UNKNOWN_REASON);
-        assert!(message.chars().count() <= MAX_MESSAGE + 1 && !message.contains('\u{1b}'));
+        assert!(message.chars().count() <= MAX_MESSAGE && !message.contains('\u{1b}'));
         let only = SubnetReport { prefix: "10.0.0.0/24".into(), ..SubnetReport::default() };
         assert_eq!((status.pool.size.held, status.pool.subnets), (3, vec![only]));
         assert!(warnings(&report).keys().eq(["BadAnnotation"]));
