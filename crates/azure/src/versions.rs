@@ -17,7 +17,7 @@ pub struct ApiVersions {
     /// Its API version for the list of a Uniform instance's NICs
     #[arg(long, global = true, default_value = "2018-10-01", value_parser = version)]
     instance_nics_api_version: String,
-    /// Its API version for an identity's permissions, which only azcnictl reads
+    /// Its API version for an identity's permissions
     #[arg(long, global = true, default_value = "2022-04-01", value_parser = version)]
     authorization_api_version: String,
 }
