@@ -56,6 +56,21 @@ pub use crate::{
     write::PreparedWrite,
 };
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::{
+        azure_json::AzureJson,
+        certificate::CertificateFile,
+        credential::Credential,
+        edit::apply,
+        http::Response,
+        refusal::Attempt,
+        resource::{Document, Resource},
+        secret::Secret,
+        vm_page::parse as parse_vm_page,
+    };
+}
+
 /// What our locks guard is whole at every step, so poison means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

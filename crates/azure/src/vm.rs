@@ -37,7 +37,7 @@ impl VmResource {
         }
     }
 
-    pub(crate) fn of_nics(documents: Vec<Arc<Document>>) -> Result<Self, Fault> {
+    pub fn of_nics(documents: Vec<Arc<Document>>) -> Result<Self, Fault> {
         let nics = documents.iter().map(|it| NicResource::parse(&it.body, it));
         Self::new(nics.collect::<Result<_, _>>()?, false)
     }

@@ -52,6 +52,11 @@ use crate::{
     metrics::Metrics,
 };
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::{azure::rules, cache::Object, lease::record, relay::clean};
+}
+
 const BAD_USAGE: u8 = 2;
 
 #[derive(Debug, thiserror::Error)]

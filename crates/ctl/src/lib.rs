@@ -36,6 +36,31 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{facts::Facts, flags::Flags, status::Status};
 
+/// For the fuzz targets.
+pub mod parsers {
+    pub use crate::{
+        check::{
+            judge,
+            observed::{Client, Observed},
+            protocol,
+            report::Report,
+            settings::Settings,
+        },
+        doctor::{
+            firewall::{
+                iptables,
+                trace::{Answer, Packet},
+            },
+            runtime::containerd,
+        },
+        kubernetes::installation::Installation,
+        nodes::published,
+        policy::question,
+        uninstall::report::LogLine,
+        who::moment,
+    };
+}
+
 /// Shows the pod network of a node or of a cluster, and what is wrong with it
 #[derive(Parser)]
 #[command(name = "azcnictl", version)]

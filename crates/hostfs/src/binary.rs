@@ -37,7 +37,7 @@ pub fn is_noexec(path: &Path) -> bool {
 }
 
 /// Where the last segment of a 64-bit, little-endian ELF file ends. Offsets are as in `elf(5)`.
-pub(crate) fn elf_length(program: &Path) -> Option<u64> {
+pub fn elf_length(program: &Path) -> Option<u64> {
     const SEGMENT_HEADER: usize = 56;
     let mut start = Vec::new();
     File::open(program).ok()?.take(4096).read_to_end(&mut start).ok()?;

@@ -20,7 +20,7 @@ const MAX_RECORD_SIZE: u64 = 2 << 20;
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Failure {
+pub struct Failure {
     reason: String,
     /// An installer that keeps trying holds a lock on the record, which counts only while it does.
     /// Stopping that installer, as a rollback does, withdraws the update.

@@ -24,7 +24,7 @@ mod node;
 mod node_writer;
 mod pool_report;
 mod response;
-mod splitter;
+pub mod splitter;
 mod trimmed;
 mod warning;
 pub mod watcher;

@@ -78,7 +78,7 @@ impl Default for Feed {
 }
 
 impl Feed {
-    pub(crate) fn within(dir: PathBuf) -> Self {
+    pub fn within(dir: PathBuf) -> Self {
         Self { dir: dir.join("feed") }
     }
 

@@ -42,6 +42,7 @@ pub use journal_file::JournalFile;
 pub use lock_files::{Batch, Holder, Lock, LockFiles, Stuck, Subject, TIMEOUT, unless_busy};
 pub use network::{NetworkMode, NetworkSettings};
 pub use pool_notice::{Listener, PoolNotice};
+pub use settings_copy::SettingsCopy;
 pub use store::{Store, Transaction};
 
 use std::{

@@ -25,7 +25,7 @@ struct Document<Networks> {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct SettingsCopy {
+pub struct SettingsCopy {
     pub dir: PathBuf,
 }
 

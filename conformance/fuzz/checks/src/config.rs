@@ -57,6 +57,7 @@ fn is_usable(network: &Network) {
         Ipam::Delegate(name) => assert!(!name.contains('/') && !name.starts_with('.')),
         Ipam::Pool(pool) => {
             assert!(pool.subnet.is_none_or(|subnet| subnet.ip() == subnet.network()));
+            assert!(pool.exclude.iter().all(|prefix| prefix.ip() == prefix.network()));
             if let PoolSource::Wireserver(url) = &pool.source {
                 assert_eq!(Endpoint::parse("url", &url.to_string()).ok().as_ref(), Some(url));
             }

@@ -11,6 +11,9 @@ const NOW: BootTime = BootTime(60_000_000);
 pub fn check(input: &[u8]) {
     let Ok(mut ledger) = serde_json::from_slice::<Ledger>(input) else { return };
     survives_a_rewrite(&ledger);
+    // Most records are only skimmed, which must show what decoding them does.
+    let attachments = ledger.attachments();
+    assert!(attachments.ips().eq(attachments.iter().flat_map(Attachment::ips)));
     // These must not panic, whatever times and counts the file holds.
     if let Some(need) = ledger.pool.refresh_reason(Pool::WIRESERVER, Duration::from_secs(10), NOW) {
         ledger.pool.may_refresh(need, NOW);
@@ -50,6 +53,7 @@ fn leases_an_address_once(ledger: &mut Ledger) {
         candidates.into_iter().flatten().map(|candidate| candidate.address).collect::<Vec<_>>()
     };
     let Some(&address) = free(ledger).first() else { return };
+    assert!(!ledger.excluded.prefixes().any(|prefix| prefix.contains(address)));
     let [first, second] = ["first", "second"].map(|container| Attachment {
         addresses: vec![IpAddr::V4(address).into()],
         ..Attachment::new(AttachmentId::new("fuzz", container, "eth0"), None, NOW)

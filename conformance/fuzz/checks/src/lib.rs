@@ -3,12 +3,77 @@
 
 #![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a check fails")]
 
-pub mod alias;
-pub mod args;
-pub mod config;
-pub mod ledger;
-pub mod v1_state;
-pub mod wireserver;
+mod alias;
+mod api_list;
+mod args;
+mod arm;
+mod azure_node;
+mod cloud_init;
+mod cni_folders;
+mod config;
+mod containerd;
+mod credentials;
+mod firewall;
+mod history;
+mod kubernetes;
+mod ledger;
+mod node_state;
+mod pod_answers;
+mod policy;
+mod v1_state;
+mod wireserver;
+mod words;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub type Check = fn(&[u8]);
+
+/// Each is named as its folder in `seeds/`.
+const CHECKS: [(&str, Check); 22] = [
+    ("alias", alias::check),
+    ("api_list", api_list::check),
+    ("args", args::check),
+    ("arm", arm::check),
+    ("azure_json", credentials::check_azure_json),
+    ("azure_node", azure_node::check),
+    ("certificate", credentials::check_certificate),
+    ("cloud_init", cloud_init::check),
+    ("cni_folders", cni_folders::check),
+    ("config", config::check),
+    ("containerd", containerd::check),
+    ("history", history::check),
+    ("iptables", firewall::check_iptables),
+    ("kubernetes", kubernetes::check),
+    ("ledger", ledger::check),
+    ("nftables", firewall::check_nftables),
+    ("node_state", node_state::check),
+    ("pod_answers", pod_answers::check),
+    ("policy", policy::check),
+    ("v1_state", v1_state::check),
+    ("wireserver", wireserver::check),
+    ("words", words::check),
+];
+
+pub fn named(name: &str) -> Option<Check> {
+    CHECKS.into_iter().find(|(own, _)| *own == name).map(|(_, check)| check)
+}
+
+fn json_lines(input: &[u8]) -> impl Iterator<Item = Value> {
+    input.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
+}
+
+/// Returns the value as it was read back, and checks that writing it again gives the same bytes.
+fn survives_a_rewrite<T: DeserializeOwned + Serialize>(value: T) -> T {
+    let written = serde_json::to_string(&value).expect("we can write what we read");
+    let read = serde_json::from_str(&written).expect("we can read what we wrote");
+    assert_eq!(serde_json::to_string(&read).unwrap(), written);
+    read
+}
+
+fn is_a_short_line(text: &str, max_chars: usize) {
+    assert!(text.chars().count() <= max_chars && !text.contains(char::is_control), "{text:?}");
+}
 
 #[cfg(test)]
 mod tests {
@@ -16,25 +81,16 @@ mod tests {
 
     use super::*;
 
-    fn replay(target: &str, check: fn(&[u8])) {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../seeds").join(target);
-        let seeds: Vec<_> =
-            fs::read_dir(folder).unwrap().map(|seed| seed.unwrap().path()).collect();
-        assert!(!seeds.is_empty(), "{target} has no seed");
-        for seed in seeds {
-            println!("{}", seed.display());
-            check(&fs::read(seed).unwrap());
-        }
-    }
-
     #[test]
     fn every_seed_passes_its_check() {
-        replay("alias", alias::check);
-        replay("args", args::check);
-        replay("config", config::check);
-        replay("ledger", ledger::check);
-        replay("v1_state", v1_state::check);
-        replay("wireserver", wireserver::check);
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../seeds");
+        assert_eq!(fs::read_dir(&seeds).unwrap().count(), CHECKS.len());
+        for (name, check) in CHECKS {
+            for seed in fs::read_dir(seeds.join(name)).unwrap().map(|seed| seed.unwrap().path()) {
+                println!("{}", seed.display());
+                check(&fs::read(seed).unwrap());
+            }
+        }
     }
 
     /// A check passes at once on what does not parse, so a seed that went stale would try nothing.
@@ -58,5 +114,26 @@ mod tests {
                 .in_use()
                 .is_empty()
         );
+    }
+
+    #[test]
+    fn the_seeds_of_the_cluster_and_of_azure_still_parse() {
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../seeds");
+        let seed = |name: &str| fs::read(seeds.join(name)).unwrap();
+        fn last<T: DeserializeOwned>(text: Vec<u8>) -> T {
+            serde_json::from_value(json_lines(&text).last().unwrap()).unwrap()
+        }
+        assert_eq!(last::<azcni_netpol::NetworkPolicy>(seed("policy/every-part")).error, None);
+        last::<azcni_k8s::azure_node::AzureNode>(seed("azure_node/every-part"));
+        last::<azcni_k8s::PoolReport>(seed("kubernetes/pool-report"));
+        last::<azcni_ledger::history::Entry>(seed("history/every-event"));
+        last::<azcni_ledger::feed::Item>(seed("history/feed"));
+        last::<azcni_ctl::parsers::protocol::Results>(seed("pod_answers/check"));
+        assert!(arm::read(last(seed("arm/nic"))).is_some());
+        for name in ["pem", "pkcs12-aes", "pkcs12-legacy", "pkcs12-plain"] {
+            credentials::certificate(seeds.join("certificate").join(name)).check().unwrap();
+        }
+        let damaged = credentials::certificate(seeds.join("certificate/damaged-key"));
+        assert!(damaged.check().unwrap_err().contains("has a damaged key"));
     }
 }

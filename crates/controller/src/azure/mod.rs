@@ -18,7 +18,7 @@
 mod dispatcher;
 mod finder;
 mod node_vm;
-mod rules;
+pub mod rules;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

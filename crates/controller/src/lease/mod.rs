@@ -3,7 +3,7 @@
 //! kube has no election of its own. The timing is that of Kubernetes' own controllers: the holder
 //! stops 10 s after it sent its last good renewal, and a rival waits 15 s from when it saw that one.
 
-mod record;
+pub mod record;
 mod term;
 
 use std::{

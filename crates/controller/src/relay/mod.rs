@@ -2,7 +2,7 @@
 //!
 //! A Node whose `AzureNode` has no report is left alone, since a direct agent may be writing it.
 
-mod clean;
+pub mod clean;
 mod events;
 
 use std::{

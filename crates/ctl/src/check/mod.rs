@@ -8,14 +8,14 @@
 //! the API server alone. Logs and `exec` would not do: on some clusters they need the very pod
 //! network that may be broken.
 
-mod judge;
+pub mod judge;
 mod manifests;
 mod nodes;
-mod observed;
+pub mod observed;
 mod probe;
-mod protocol;
-mod report;
-mod settings;
+pub mod protocol;
+pub mod report;
+pub mod settings;
 mod trial;
 
 use std::{net::IpAddr, time::Duration};

@@ -1,8 +1,8 @@
 //! Checks what other programs' rules do to pods: drop their packets, or masquerade them.
 
 mod accept;
-mod iptables;
-mod trace;
+pub mod iptables;
+pub mod trace;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

@@ -5,14 +5,14 @@ mod agent;
 mod binaries;
 mod causes;
 mod conflist;
-mod firewall;
+pub mod firewall;
 mod host_addresses;
 mod installer;
 mod ledger;
 mod policy;
 mod pool;
 mod report;
-mod runtime;
+pub mod runtime;
 mod runtime_cache;
 mod traffic;
 

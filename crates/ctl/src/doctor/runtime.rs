@@ -30,11 +30,11 @@ const DISTRIBUTIONS: [(&str, &str); 2] = [
 /// The name of containerd's CRI plugin in versions 1, 2 and 3 of its configuration.
 const CRI_PLUGINS: [&str; 3] = ["cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"];
 
-struct Runtime {
+pub struct Runtime {
     name: &'static str,
     config: PathBuf,
-    conf_dir: PathBuf,
-    bin_dirs: Vec<PathBuf>,
+    pub conf_dir: PathBuf,
+    pub bin_dirs: Vec<PathBuf>,
 }
 
 pub fn check(flags: &Flags) -> Outcome {
@@ -122,7 +122,7 @@ fn of_process(process: &Path) -> Option<Result<Option<Runtime>, String>> {
 }
 
 /// `None` where it does not serve kubelet, as Docker's does not.
-fn containerd(name: &'static str, config: PathBuf) -> Result<Option<Runtime>, String> {
+pub fn containerd(name: &'static str, config: PathBuf) -> Result<Option<Runtime>, String> {
     let main = read(&config)?;
     if strings(main.get("disabled_plugins")).any(|plugin| CRI_PLUGINS.contains(&plugin)) {
         return Ok(None);

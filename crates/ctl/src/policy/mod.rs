@@ -4,7 +4,7 @@
 //! engine compiles. [`question`] reads the arguments, and [`warnings`] says where the packets may
 //! fare otherwise than the policies say.
 
-mod question;
+pub mod question;
 mod report;
 mod warnings;
 

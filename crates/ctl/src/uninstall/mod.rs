@@ -14,7 +14,7 @@ mod controller;
 mod job;
 mod node;
 mod objects;
-mod report;
+pub mod report;
 mod rollout;
 mod target;
 

@@ -2,7 +2,7 @@
 //!
 //! `azcni_ledger::history` works the leases out. `moment` reads `--at`, and `report` gives the answer.
 
-mod moment;
+pub mod moment;
 mod report;
 
 use std::net::IpAddr;

@@ -18,7 +18,7 @@ impl Moment {
         Self::parse_at(text, UnixMillis::now())
     }
 
-    fn parse_at(text: &str, now: UnixMillis) -> Result<Self, String> {
+    pub fn parse_at(text: &str, now: UnixMillis) -> Result<Self, String> {
         let (millis, width) = match text.parse::<Timestamp>() {
             Ok(time) => {
                 let width = if text.contains(['.', ',']) { 0 } else { 999 };

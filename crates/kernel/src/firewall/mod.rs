@@ -4,7 +4,7 @@
 //! Those rules may use anything that the kernel offers. So unlike our own in [`crate::nft`], each is
 //! reduced to a list of matches and an action, either of which may be "not understood".
 
-mod decode;
+pub mod decode;
 mod model;
 
 use std::{collections::HashMap, io};

@@ -97,7 +97,7 @@ pub(crate) fn holders(path: &Path, byte: i64) -> Vec<Holder> {
 }
 
 impl Holder {
-    fn at(offset: i64) -> Self {
+    pub fn at(offset: i64) -> Self {
         let program = low(PROGRAM_BITS, offset >> PID_BITS) as usize;
         let signed = low(SECOND_BITS, offset >> (PID_BITS + PROGRAM_BITS));
         Self {

@@ -38,7 +38,7 @@ pub fn table(family: &'static str, name: &str) -> Result<Option<ForeignTable>, S
     Ok(Some(ForeignTable { family, name: name.into(), chains: chains(&text) }))
 }
 
-fn chains(text: &str) -> Vec<ForeignChain> {
+pub fn chains(text: &str) -> Vec<ForeignChain> {
     let mut chains = Vec::<ForeignChain>::new();
     for line in text.lines() {
         // Only comments and log prefixes are quoted.
