@@ -7,6 +7,7 @@
 //! The crate touches only the files and programs that its caller names. Start with [`read_file`].
 
 mod child;
+mod detach;
 mod read;
 pub mod text;
 
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use child::{run, run_with_timeout};
+pub use detach::Detached;
 use nix::libc::{EMFILE, ENFILE};
 pub use read::{read, read_file};
 

@@ -25,12 +25,12 @@ pub use refresh::{Failure, RefreshReason};
 pub use search::{Search, Step};
 pub use selection::{Candidate, Exhaustion, Refusal, Scope, Usage};
 
-use std::{ops::Add, time::Duration};
+use std::{collections::BTreeMap, ops::Add, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 /// Fields that a later release wrote, kept so that a rewrite by this one loses nothing.
-pub type UnknownFields = serde_json::Map<String, serde_json::Value>;
+pub type UnknownFields = BTreeMap<String, serde_json::Value>;
 
 /// Microseconds since the node booted, which no step of the wall clock disturbs.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]

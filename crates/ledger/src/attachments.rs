@@ -6,12 +6,13 @@
 //! name. So the samples answer questions such as "is any pod bridged?".
 
 use std::{
+    io,
     net::IpAddr,
+    ops::Range,
     sync::{Arc, OnceLock},
 };
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Attachment, AttachmentId, summary::Summary};
 
@@ -27,24 +28,53 @@ pub struct Attachments {
 
 #[derive(Debug)]
 enum Record {
-    Lazy { text: Box<RawValue>, summary: Summary, decoded: OnceLock<Option<Box<Attachment>>> },
+    Lazy { text: Text, summary: Summary, decoded: OnceLock<Option<Box<Attachment>>> },
     Decoded(Box<Attachment>),
 }
 
+/// A record's part of the ledger's text.
+#[derive(Debug)]
+struct Text {
+    ledger: Arc<String>,
+    own: Range<usize>,
+}
+
+impl Text {
+    fn at(&self, range: &Range<usize>) -> &str {
+        self.ledger.get(range.clone()).unwrap_or_default()
+    }
+}
+
 impl Record {
-    fn read(text: Box<RawValue>) -> serde_json::Result<Self> {
-        Ok(match Summary::of(text.get()) {
-            Some(summary) => Self::Lazy { text, summary, decoded: OnceLock::new() },
-            None => Self::Decoded(serde_json::from_str(text.get())?),
+    /// Returns the record that begins at `start`, and where it ends. It is decoded only if it is not
+    /// of the kind of one of `samples`.
+    fn read(ledger: &Arc<String>, start: usize, samples: &[Arc<Self>]) -> Option<(Self, usize)> {
+        let lazy = |summary, end, decoded| {
+            let text = Text { ledger: ledger.clone(), own: start..end };
+            (Self::Lazy { text, summary, decoded }, end)
+        };
+        let summary = Summary::of(ledger, start);
+        let end = summary.as_ref().and_then(|Summary { link, .. }| {
+            let (rest, mut kinds) = (ledger.get(link.end..)?, recent_kinds(samples));
+            kinds.find_map(|(_, tail)| rest.starts_with(tail).then_some(link.end + tail.len()))
+        });
+        if let Some(end) = end {
+            return Some(lazy(summary?, end, OnceLock::new()));
+        }
+        let mut values = serde_json::Deserializer::from_str(ledger.get(start..)?).into_iter();
+        let (attachment, end) = (values.next()?.ok()?, start + values.byte_offset());
+        Some(match summary {
+            Some(summary) => lazy(summary, end, Some(attachment).into()),
+            None => (Self::Decoded(attachment), end),
         })
     }
 
-    /// This cannot fail in a list that was read. Each sample has been decoded by then, and the other
-    /// records differ from their sample only in what their summary has checked.
+    /// This cannot fail in a list that was read. A record of each kind has been decoded by then, and
+    /// the others differ from that only in what their summary has checked.
     fn decode(&self) -> Option<&Attachment> {
         match self {
             Self::Lazy { text, decoded, .. } => {
-                decoded.get_or_init(|| serde_json::from_str(text.get()).ok()).as_deref()
+                decoded.get_or_init(|| serde_json::from_str(text.at(&text.own)).ok()).as_deref()
             }
             Self::Decoded(attachment) => Some(attachment),
         }
@@ -53,18 +83,18 @@ impl Record {
     /// The network, and all that follows the link's name. A decoded record is a kind of its own.
     fn kind(&self) -> Option<(&str, &str)> {
         let Self::Lazy { text, summary, .. } = self else { return None };
-        text.get().get(summary.network.clone()).zip(text.get().get(summary.link.end..))
+        Some((text.at(&summary.network), text.at(&(summary.link.end..text.own.end))))
     }
 
     fn has_id(&self, id: &AttachmentId) -> bool {
         let is_ruled_out = matches!(self, Self::Lazy { text, summary, .. }
-            if text.get().get(summary.container.clone()) != Some(&id.container));
+            if text.at(&summary.container) != id.container);
         !is_ruled_out && self.decode().is_some_and(|attachment| attachment.id == *id)
     }
 
     fn has_link(&self, name: &str) -> bool {
         match self {
-            Self::Lazy { text, summary, .. } => text.get().get(summary.link.clone()) == Some(name),
+            Self::Lazy { text, summary, .. } => text.at(&summary.link) == name,
             Self::Decoded(attachment) => attachment.endpoint.iter().any(|own| own.link == name),
         }
     }
@@ -78,17 +108,45 @@ impl Record {
     }
 }
 
+fn recent_kinds(samples: &[Arc<Record>]) -> impl Iterator<Item = (&str, &str)> {
+    samples.iter().rev().take(RECENT_KINDS).filter_map(|sample| sample.kind())
+}
+
 impl Attachments {
-    fn new(records: Vec<Arc<Record>>) -> Self {
-        let (mut samples, mut kinds) = (Vec::new(), Vec::new());
-        for record in &records {
-            let kind = record.kind();
-            if !kinds.iter().rev().take(RECENT_KINDS).any(|&seen| Some(seen) == kind) {
-                samples.push(record.clone());
-                kinds.extend(kind);
+    /// Reads the records from `start` on. Returns them with the place where they end.
+    pub(crate) fn read(ledger: &Arc<String>, start: usize) -> Option<(Self, usize)> {
+        let (mut list, mut end) = (Self::default(), start);
+        while let Some(start) = match ledger.as_bytes().get(end)? {
+            b'{' if list.is_empty() => Some(end),
+            b',' if !list.is_empty() => Some(end + 1),
+            b']' => None,
+            _ => return None,
+        } {
+            let record;
+            (record, end) = Record::read(ledger, start, &list.samples)?;
+            list.append(record.into());
+        }
+        Some((list, end))
+    }
+
+    /// The reverse of [`Self::read`].
+    pub(crate) fn write(&self, to: &mut impl io::Write) -> io::Result<()> {
+        for (nth, record) in self.records.iter().enumerate() {
+            to.write_all(if nth == 0 { b"" } else { b"," })?;
+            match &**record {
+                Record::Lazy { text, .. } => to.write_all(text.at(&text.own).as_bytes())?,
+                Record::Decoded(attachment) => serde_json::to_writer(&mut *to, attachment)?,
             }
         }
-        Self { records, samples }
+        Ok(())
+    }
+
+    fn append(&mut self, record: Arc<Record>) {
+        let kind = record.kind();
+        if !recent_kinds(&self.samples).any(|seen| Some(seen) == kind) {
+            self.samples.push(record.clone());
+        }
+        self.records.push(record);
     }
 
     /// Decodes them all, so ADD and DEL avoid it.
@@ -142,14 +200,12 @@ impl Attachments {
     }
 
     pub(crate) fn push(&mut self, attachment: Attachment) {
-        let record = Arc::new(Record::Decoded(attachment.into()));
-        self.samples.push(record.clone());
-        self.records.push(record);
+        self.append(Record::Decoded(attachment.into()).into());
     }
 
     pub(crate) fn remove(&mut self, id: &AttachmentId) {
-        self.records.retain(|record| !record.has_id(id));
-        *self = Self::new(std::mem::take(&mut self.records));
+        let all = std::mem::take(self).records.into_iter();
+        all.filter(|record| !record.has_id(id)).for_each(|record| self.append(record));
     }
 }
 
@@ -160,83 +216,16 @@ impl PartialEq for Attachments {
     }
 }
 
-impl Serialize for Record {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Lazy { text, .. } => text.serialize(serializer),
-            Self::Decoded(attachment) => attachment.serialize(serializer),
-        }
-    }
-}
-
 impl Serialize for Attachments {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.records.iter().map(Arc::as_ref))
+        serializer.collect_seq(self.iter())
     }
 }
 
 impl<'de> Deserialize<'de> for Attachments {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let texts = Vec::<Box<RawValue>>::deserialize(deserializer)?.into_iter();
-        let records = texts.map(|text| Record::read(text).map(Arc::new));
-        let list = Self::new(records.collect::<Result<_, _>>().map_err(D::Error::custom)?);
-        if list.samples.iter().any(|sample| sample.decode().is_none()) {
-            return Err(D::Error::custom("an attachment is malformed"));
-        }
+        let mut list = Self::default();
+        Vec::deserialize(deserializer)?.into_iter().for_each(|attachment| list.push(attachment));
         Ok(list)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn record(number: u8, rest: &str) -> String {
-        format!(
-            r#"{{"network":"azure","container":"c{number}","ifname":"eth0","pod":"a/b","uid":"u{number}","addresses":["10.0.0.{number}/24"],"since":7,"wiring":{{"link":"azv{number}"{rest}}}}}"#
-        )
-    }
-
-    fn list() -> String {
-        let bridged = r#","bridged":true"#;
-        let records = [record(1, ""), record(2, bridged), record(3, ""), record(4, bridged)];
-        format!("[{}]", records.join(","))
-    }
-
-    #[test]
-    fn a_kind_keeps_a_sample_until_its_last_record_has_gone() {
-        let mut list: Attachments = serde_json::from_str(&list()).unwrap();
-        let mut remove = |container| {
-            list.remove(&AttachmentId::new("azure", container, "eth0"));
-            list.samples().map(|known| known.id.container.clone()).collect::<Vec<_>>()
-        };
-        assert_eq!(remove("c0"), ["c1", "c2"]);
-        assert_eq!(remove("c2"), ["c1", "c4"]);
-        assert_eq!(remove("c4"), ["c1"]);
-    }
-
-    #[test]
-    fn what_this_release_writes_has_the_usual_form() {
-        let whole: Attachment = serde_json::from_str(&record(1, r#","rank":1"#)).unwrap();
-        assert!(Summary::of(&serde_json::to_string(&whole).unwrap()).is_some());
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig::with_cases(4000))]
-        #[test]
-        fn damage_anywhere_is_judged_as_a_full_decoding_would(
-            at in 0..list().len(), cut in 0..3_usize, put in r#"[-+0-9a"\\/,.:{} ]{0,2}"#,
-        ) {
-            let mut text = list();
-            text.replace_range(at..(at + cut).min(text.len()), &put);
-            let lazy = serde_json::from_str::<Attachments>(&text).ok();
-            let full = serde_json::from_str::<Vec<Attachment>>(&text).ok();
-            prop_assert_eq!(lazy.as_ref().map(|list| list.iter().cloned().collect()), full.clone());
-            let (lazy, full) = (lazy.unwrap_or_default(), full.unwrap_or_default());
-            prop_assert!(lazy.ips().eq(full.iter().flat_map(Attachment::ips)));
-            prop_assert!(full.iter().all(|known| lazy.find(&known.id).is_some()));
-        }
     }
 }

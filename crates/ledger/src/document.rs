@@ -23,8 +23,9 @@ pub(crate) const MAX_BYTES: u64 = 4 << 20;
 pub struct Ledger {
     pub(crate) version: u64,
     pub(crate) boot_id: String,
+    /// Before any other list or object, where `json.rs` looks for it.
+    pub(crate) attachments: Attachments,
     pub pool: Pool,
-    attachments: Attachments,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign: Vec<Foreign>,
     #[serde(default)]
@@ -55,7 +56,7 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentStatus>,
     #[serde(flatten)]
-    unknown: UnknownFields,
+    pub(crate) unknown: UnknownFields,
 }
 
 /// An address seen in a namespace that no attachment accounts for, such as a pod of an earlier

@@ -21,6 +21,7 @@ pub mod feed;
 mod freed;
 pub mod history;
 mod journal_file;
+mod json;
 mod lines;
 mod lock_files;
 pub mod lock_order;

@@ -13,11 +13,10 @@ use nix::{
     errno::Errno,
     sys::statvfs::{FsFlags, statvfs},
 };
-use serde::Deserialize;
 
 use crate::{
     Attachment, Attachments, Error, Freed, JournalFile, Ledger, Result, Unusable,
-    document::{FORMAT, MAX_BYTES},
+    document::MAX_BYTES,
     feed::Feed,
     history::{Event, HistoryFile},
     lock_files::{Lock, LockFiles, TIMEOUT},
@@ -137,7 +136,7 @@ impl Store {
         }
         // If it has just been replaced, the stamp is the older of the two, and the next read notices.
         let bytes = azcni_io::read_file(self.path(), MAX_BYTES).map_err(failure)?;
-        Ok(Cached { ledger: decode(&bytes, &self.boot_id)?, stamp, _file: file })
+        Ok(Cached { ledger: decode(bytes, &self.boot_id)?, stamp, _file: file })
     }
 
     pub fn begin(&self) -> Result<Transaction<'_>> {
@@ -200,26 +199,11 @@ impl Store {
     }
 }
 
-fn decode(bytes: &[u8], boot_id: &str) -> Result<Ledger, Unusable> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u64,
-    }
-    // Checked once as a whole, which is faster than string by string.
-    let text = str::from_utf8(bytes).map_err(|error| Unusable::Damaged(error.to_string()))?;
-    match serde_json::from_str::<Ledger>(text) {
-        Ok(ledger) if ledger.version != FORMAT => Err(Unusable::UnknownFormat(ledger.version)),
-        Ok(ledger) if ledger.boot_id != boot_id => Err(Unusable::OtherBoot),
-        Ok(mut ledger) => {
-            // Here, so that it holds whichever program has entered the pool.
-            ledger.scan_due |= ledger.scanned_without_pool && !ledger.pool.nics.is_empty();
-            Ok(ledger)
-        }
-        Err(error) => Err(match serde_json::from_slice(bytes) {
-            Ok(Header { version }) if version != FORMAT => Unusable::UnknownFormat(version),
-            _ => Unusable::Damaged(error.to_string()),
-        }),
-    }
+fn decode(bytes: Vec<u8>, boot_id: &str) -> Result<Ledger, Unusable> {
+    let mut ledger = Ledger::from_json(bytes)?;
+    // Here, so that it holds whichever program has entered the pool.
+    ledger.scan_due |= ledger.scanned_without_pool && !ledger.pool.nics.is_empty();
+    if ledger.boot_id == boot_id { Ok(ledger) } else { Err(Unusable::OtherBoot) }
 }
 
 impl Transaction<'_> {
@@ -253,9 +237,9 @@ impl Transaction<'_> {
     fn write(&mut self, cause: Event) -> Result<()> {
         let entries = recorder::entries(self.before.as_ref(), &mut self.ledger, cause);
         let staged = self.store.dir.join("ledger.json.new");
-        let write = || {
+        let mut write = || {
             let mut file = BufWriter::with_capacity(32 << 10, File::create(&staged)?);
-            serde_json::to_writer(&mut file, &self.ledger)?;
+            self.ledger.write_json(&mut file)?;
             file.flush()?;
             // The next call would set it aside.
             if file.stream_position()? > MAX_BYTES {
@@ -283,6 +267,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_unusable_ledger_is_told_apart() {
+        let decode = |bytes: &[u8], boot_id| decode(bytes.into(), boot_id);
         let sound = serde_json::to_vec(&Ledger::new("this".into())).unwrap();
         assert!(decode(&sound, "this").is_ok());
         assert_eq!(decode(&sound, "next"), Err(Unusable::OtherBoot));

@@ -5,7 +5,7 @@
 
 use std::{net::Ipv4Addr, ops::Range};
 
-/// A record's address, and where three of its strings are in its text.
+/// A record's address, and where three of its strings are in the ledger's text.
 #[derive(Debug)]
 pub struct Summary {
     pub address: Ipv4Addr,
@@ -15,13 +15,9 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `text` is valid JSON.
-    pub fn of(text: &str) -> Option<Self> {
-        // With no backslash in the text, each quote starts or ends a string.
-        if memchr::memchr(b'\\', text.as_bytes()).is_some() {
-            return None;
-        }
-        let mut position = 0;
+    /// Of the record that begins at `start`. It vouches for the JSON up to the end of the link's name.
+    pub fn of(text: &str, start: usize) -> Option<Self> {
+        let mut position = start;
         // Skips `prefix`, and returns the place of what follows it, up to the byte `end`.
         let mut after = |prefix: &str, end: u8| {
             let rest = text.get(position..)?.strip_prefix(prefix)?;
@@ -37,8 +33,12 @@ impl Summary {
         after(r#"","uid":""#, b'"');
         let address = text.get(after(r#"","addresses":[""#, b'/')?)?.parse().ok()?;
         text.get(after("/", b'"')?)?.parse::<u8>().ok().filter(|&length| length <= 32)?;
-        text.get(after(r#""],"since":"#, b',')?)?.parse::<u64>().ok()?;
+        let since = text.get(after(r#""],"since":"#, b',')?)?;
+        since.parse::<u64>().ok().filter(|_| !since.starts_with(['0', '+']))?;
         let link = after(r#","wiring":{"link":""#, b'"')?;
-        Some(Self { address, network, container, link })
+        // With no backslash, each quote starts or ends a string. This loop has no exit, and so is vectorised.
+        let bytes = text.get(start..link.end)?.bytes();
+        let is_plain = bytes.fold(true, |all, byte| all & (byte >= b' ') & (byte != b'\\'));
+        is_plain.then_some(Self { address, network, container, link })
     }
 }

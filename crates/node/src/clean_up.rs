@@ -10,20 +10,16 @@
 use std::{
     io,
     net::IpAddr,
-    os::unix::process::CommandExt,
-    process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
 use azcni_datapath::plan;
+use azcni_io::Detached;
 use azcni_kernel::{Link, Namespace};
 use azcni_ledger::{Attachment, Lock, Store, Subject, lock_order::AddressGuard};
 
 use crate::Result;
-
-/// The name that the copy is started under. Its arguments are a link's index, or 0, and addresses.
-pub const PROGRAM: &str = "azcni-clean-up";
 
 /// After this, DEL takes the copy for stuck, and deletes the link itself.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,14 +27,13 @@ const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// All that the copy does.
-pub fn run(host: &Namespace, store: &Store, link: u32, addresses: &[IpAddr]) -> Result<()> {
+fn run(store: &Store, link: Option<&Link>, addresses: &[IpAddr]) -> Result<()> {
+    let host = &Namespace::current()?;
     if let Some(&first) = addresses.first() {
         Lock::sign_inherited(Subject::Address(first));
     }
-    if link != 0
-        && let Some(link) = host.link(link)?
-    {
-        host.delete_link(&link)?;
+    if let Some(link) = link {
+        host.delete_link(link)?;
     }
     delete_flows(host, addresses)?;
     addresses.iter().for_each(|&address| store.freed.remove(address));
@@ -55,9 +50,9 @@ pub(crate) fn start(
     address_lock: Option<&AddressGuard>,
 ) -> Result<()> {
     let addresses: Vec<_> = attachment.ips().collect();
-    let mut copy = address_lock.and_then(|lock| spawn(host, lock, link, &addresses).ok());
+    let copy = address_lock.and_then(|lock| spawn(host, lock, link, &addresses).ok());
     if let Some(link) = link {
-        if let Some(copy) = &mut copy {
+        if let Some(copy) = &copy {
             await_deletion(host, link, copy)?;
         }
         // If the copy has been here, this waits only until the link's routes have gone too.
@@ -74,27 +69,19 @@ fn spawn(
     store: &AddressGuard,
     link: Option<&Link>,
     addresses: &[IpAddr],
-) -> io::Result<Child> {
+) -> io::Result<Detached> {
     addresses.iter().try_for_each(|&address| store.freed.insert(address))?;
-    Command::new("/proc/self/exe")
-        .arg0(PROGRAM)
-        .arg(link.map_or(0, |link| link.index).to_string())
-        .args(addresses.iter().map(IpAddr::to_string))
-        .env_clear()
-        .process_group(0)
-        // A lock belongs to the open file, so the copy holds it for as long as it runs.
-        .stdin(store.share()?)
-        // It must not inherit these two, since a runtime waits until they are closed. It writes
-        // nothing, so one can carry the socket by which DEL is about to remove the pod's elements.
-        .stdout(host.share_nftables().map_or_else(|_| Stdio::null(), Stdio::from))
-        .stderr(Stdio::null())
-        .spawn()
+    // A lock belongs to the open file, so the copy holds it for as long as it runs.
+    let lock = || store.share().map(Into::into);
+    let kept = [lock()?, host.share_nftables().or_else(|_| lock())?];
+    // It has nobody to report a failure to.
+    Detached::start(c"azcni-clean-up", kept, || drop(run(store, link, addresses)))
 }
 
 /// It polls, and does not listen for the kernel's notices: in a burst each DEL would hear them all.
-fn await_deletion(host: &Namespace, link: &Link, copy: &mut Child) -> Result<()> {
+fn await_deletion(host: &Namespace, link: &Link, copy: &Detached) -> Result<()> {
     let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
-    while started.elapsed() < TIMEOUT && matches!(copy.try_wait(), Ok(None)) {
+    while started.elapsed() < TIMEOUT && copy.is_running() {
         thread::sleep(pause);
         if host.link(link.index)?.is_none() {
             break;

@@ -11,7 +11,7 @@
 pub mod add;
 pub mod check;
 mod claim_wait;
-pub mod clean_up;
+mod clean_up;
 pub mod del;
 mod error;
 pub mod gc;

@@ -30,9 +30,6 @@ use crate::invocation::{Invocation, Role, Served};
 
 fn main() -> ExitCode {
     let program = env::args_os().next().unwrap_or_default();
-    if program == azcni_node::clean_up::PROGRAM {
-        return clean_up().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
-    }
     let started = now();
     let call = Call::from_variables(|name| env::var_os(name));
     if call.command.is_empty() && (env::args_os().len() > 1 || call.is_by_hand()) {
@@ -59,15 +56,6 @@ fn main() -> ExitCode {
     metrics::count(&invocation, &outcome, started);
     log::call(&invocation, &outcome, now().since(started));
     if outcome.is_ok() && delivered { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// The background copy that DEL starts. It has nobody to report a failure to.
-fn clean_up() -> Option<()> {
-    let mut words = env::args_os().skip(1);
-    let link = words.next()?.to_str()?.parse().ok()?;
-    let addresses: Option<Vec<_>> = words.map(|word| word.to_str()?.parse().ok()).collect();
-    let (host, store) = azcni_node::open().ok()?;
-    azcni_node::clean_up::run(&host, &store, link, &addresses?).ok()
 }
 
 fn serve(invocation: &Invocation) -> Result<Served> {

@@ -8,13 +8,13 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::libc::{self, c_int};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use nix::unistd::{ForkResult, close, fork};
 
 const FIRST_HOST_INDEX: u32 = 1000;
 const POD_INDEX: u32 = 100;
@@ -26,14 +26,14 @@ const VETH_INFO_PEER: u16 = 1;
 const RTNH_F_ONLINK: u32 = 4;
 
 fn main() -> io::Result<()> {
-    let input = env::args().nth(1).map_or_else(|| io::read_to_string(io::stdin()), Ok)?;
+    let input = io::read_to_string(io::stdin())?;
     let parsed = input.split_once(' ').and_then(|(how, pod)| Some((how, pod.parse().ok()?)));
     let (how, pod): (_, u16) = parsed.ok_or_else(|| io::Error::other("send `detach|wait N`"))?;
     let index = FIRST_HOST_INDEX + u32::from(pod);
     match (env::var("CNI_COMMAND").as_deref(), how) {
         (Ok("ADD"), _) => add(pod, index),
-        (Ok("DEL"), "wait") => Netlink::open()?.ask(libc::RTM_DELLINK, 0, &[link(index, false)]),
-        (Ok("DEL"), _) => detach(pod, index),
+        (Ok("DEL"), "wait") => delete(index),
+        (Ok("DEL"), _) => detach(index),
         _ => Err(io::Error::other("set CNI_COMMAND to ADD or DEL")),
     }
 }
@@ -78,9 +78,17 @@ fn add(pod: u16, index: u32) -> io::Result<()> {
     inside.ask(libc::RTM_NEWROUTE, CREATE, &[default, attribute(libc::RTA_GATEWAY, &GATEWAY)])
 }
 
-fn detach(pod: u16, index: u32) -> io::Result<()> {
-    let mut copy = Command::new("/proc/self/exe");
-    copy.arg(format!("wait {pod}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+fn delete(index: u32) -> io::Result<()> {
+    Netlink::open()?.ask(libc::RTM_DELLINK, 0, &[link(index, false)])
+}
+
+#[allow(unsafe_code)]
+fn detach(index: u32) -> io::Result<()> {
+    // SAFETY: the program has one thread.
+    if let ForkResult::Child = unsafe { fork() }? {
+        [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().try_for_each(close)?;
+        return delete(index);
+    }
     let (mut host, began) = (Netlink::open()?, Instant::now());
     while began.elapsed() < Duration::from_secs(30) {
         thread::sleep(began.elapsed() / 8);

@@ -90,7 +90,7 @@ fn no_tracked_connection_is_left_when_del_found_run_full() {
 /// The lab has a PID namespace of its own, so any clean-up in it is this test's.
 fn clean_up() -> Option<String> {
     fs::read_dir("/proc").unwrap().flatten().find_map(|process| {
-        let command = fs::read(process.path().join("cmdline")).ok()?;
+        let command = fs::read(process.path().join("comm")).ok()?;
         command.starts_with(b"azcni-clean-up").then(|| process.file_name().display().to_string())
     })
 }
