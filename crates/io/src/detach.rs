@@ -4,9 +4,11 @@ use std::{
     ffi::CStr,
     io,
     os::fd::{AsFd, OwnedFd},
+    panic::{AssertUnwindSafe, catch_unwind},
 };
 
 use nix::{
+    errno::Errno,
     libc,
     sys::{
         prctl,
@@ -18,11 +20,17 @@ use nix::{
 pub struct Detached(Pid);
 
 impl Detached {
-    /// The copy shows in `ps` under `name`. It has no descriptors but `kept`, as its standard input
-    /// and output, so `work` must open what it needs. Forking takes a quarter of the time that
-    /// starting the program again does.
+    /// `top` and `pgrep` know the copy as `name`. It has no descriptors but `kept`, as its standard
+    /// input and output, so `work` must open what it needs. Starting the program again would take a
+    /// fifth of a DEL.
     #[allow(unsafe_code)]
     pub fn start(name: &CStr, kept: [OwnedFd; 2], work: impl FnOnce()) -> io::Result<Self> {
+        // SAFETY: it takes no pointer. No descriptor has the last number, and the child never drops
+        // the owners of the others.
+        let close_from =
+            |first: u32| unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0_u32) };
+        // A seccomp filter may refuse it, which the child could not report.
+        Errno::result(close_from(u32::MAX))?;
         // SAFETY: the plugin's other threads, if it has any, only wait for a file's lock. The C
         // library keeps its allocator usable in the child.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
@@ -34,10 +42,8 @@ impl Detached {
             .and(dup2_stdin(input))
             .and(dup2_stdout(output));
         // A runtime waits until the plugin's output is closed, and other calls until its locks are.
-        // SAFETY: this function does not return in the child, so the owners of these are never dropped.
-        let closed = unsafe { libc::syscall(libc::SYS_close_range, 2_u32, u32::MAX, 0_u32) };
-        if is_detached.is_ok() && closed == 0 {
-            work();
+        if is_detached.is_ok() && close_from(2) == 0 {
+            let _ = catch_unwind(AssertUnwindSafe(work));
         }
         // SAFETY: it takes no pointer. Unlike `exit`, it does not flush the parent's buffers again.
         unsafe { libc::_exit(0) }

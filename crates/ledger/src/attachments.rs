@@ -39,6 +39,14 @@ struct Text {
     own: Range<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+struct Kind<'a> {
+    network: &'a str,
+    optional: [bool; 2],
+    /// All that follows the link's name.
+    tail: &'a str,
+}
+
 impl Text {
     fn at(&self, range: &Range<usize>) -> &str {
         self.ledger.get(range.clone()).unwrap_or_default()
@@ -54,9 +62,10 @@ impl Record {
             (Self::Lazy { text, summary, decoded }, end)
         };
         let summary = Summary::of(ledger, start);
-        let end = summary.as_ref().and_then(|Summary { link, .. }| {
-            let (rest, mut kinds) = (ledger.get(link.end..)?, recent_kinds(samples));
-            kinds.find_map(|(_, tail)| rest.starts_with(tail).then_some(link.end + tail.len()))
+        let end = summary.as_ref().and_then(|Summary { link, optional, .. }| {
+            let rest = ledger.get(link.end..)?;
+            let is_alike = |kind: &Kind| kind.optional == *optional && rest.starts_with(kind.tail);
+            Some(link.end + recent_kinds(samples).find(is_alike)?.tail.len())
         });
         if let Some(end) = end {
             return Some(lazy(summary?, end, OnceLock::new()));
@@ -80,10 +89,11 @@ impl Record {
         }
     }
 
-    /// The network, and all that follows the link's name. A decoded record is a kind of its own.
-    fn kind(&self) -> Option<(&str, &str)> {
+    /// A decoded record is a kind of its own.
+    fn kind(&self) -> Option<Kind<'_>> {
         let Self::Lazy { text, summary, .. } = self else { return None };
-        Some((text.at(&summary.network), text.at(&(summary.link.end..text.own.end))))
+        let tail = text.at(&(summary.link.end..text.own.end));
+        Some(Kind { network: text.at(&summary.network), optional: summary.optional, tail })
     }
 
     fn has_id(&self, id: &AttachmentId) -> bool {
@@ -108,7 +118,7 @@ impl Record {
     }
 }
 
-fn recent_kinds(samples: &[Arc<Record>]) -> impl Iterator<Item = (&str, &str)> {
+fn recent_kinds(samples: &[Arc<Record>]) -> impl Iterator<Item = Kind<'_>> {
     samples.iter().rev().take(RECENT_KINDS).filter_map(|sample| sample.kind())
 }
 

@@ -101,6 +101,18 @@ mod tests {
         assert!(Ledger::from_json(text.into()).unwrap().attachments.is_empty());
     }
 
+    #[test]
+    fn a_field_that_is_repeated_after_the_link_is_damage() {
+        let twice = record(2, r#"},"uid":"u","x":{"#);
+        let once = twice.replace(r#""uid":"u2","#, "");
+        let read = |list: &str| {
+            let text =
+                format!(r#"{{"version":1,"bootId":"b","attachments":[{list}],"pool":{{}}}}"#);
+            Ledger::from_json(text.into())
+        };
+        assert!(read(&once).is_ok() && read(&format!("{once},{twice}")).is_err());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig::with_cases(4000))]
         #[test]

@@ -12,6 +12,8 @@ pub struct Summary {
     pub network: Range<usize>,
     pub container: Range<usize>,
     pub link: Range<usize>,
+    /// Whether the pod's name and its UID are there, before the link.
+    pub optional: [bool; 2],
 }
 
 impl Summary {
@@ -28,9 +30,7 @@ impl Summary {
         let network = after(r#"{"network":""#, b'"')?;
         let container = after(r#"","container":""#, b'"')?;
         after(r#"","ifname":""#, b'"')?;
-        // The pod's name and its UID are optional.
-        after(r#"","pod":""#, b'"');
-        after(r#"","uid":""#, b'"');
+        let optional = [r#"","pod":""#, r#"","uid":""#].map(|key| after(key, b'"').is_some());
         let address = text.get(after(r#"","addresses":[""#, b'/')?)?.parse().ok()?;
         text.get(after("/", b'"')?)?.parse::<u8>().ok().filter(|&length| length <= 32)?;
         let since = text.get(after(r#""],"since":"#, b',')?)?;
@@ -39,6 +39,6 @@ impl Summary {
         // With no backslash, each quote starts or ends a string. This loop has no exit, and so is vectorised.
         let bytes = text.get(start..link.end)?.bytes();
         let is_plain = bytes.fold(true, |all, byte| all & (byte >= b' ') & (byte != b'\\'));
-        is_plain.then_some(Self { address, network, container, link })
+        is_plain.then_some(Self { address, network, container, link, optional })
     }
 }

@@ -117,14 +117,17 @@ impl Engine {
 
     fn replace_table(&mut self, is_repair: bool) {
         let (started, table) = (Instant::now(), self.table.get_mut());
-        let found = table.start_over().ok().flatten();
-        let (was_found, epoch) = (found.is_some(), table.generation().unwrap_or_default());
-        let change = self.compiler.replacement(found, epoch);
-        let mut outcome = self.apply(change, true, started);
+        let (found, epoch) = (table.start_over(), table.generation().unwrap_or_default());
+        let is_absent = matches!(found, Ok(None));
+        let mut replace = |found| {
+            let change = self.compiler.replacement(found, epoch);
+            self.apply(change, true, started)
+        };
+        let mut outcome = found.and_then(&mut replace);
         // Another program may have put something else under one of our names.
-        if outcome.is_err() && was_found {
-            let change = self.compiler.replacement(None, epoch);
-            outcome = self.apply(change, true, Instant::now());
+        if !is_absent && let Err(error) = &outcome {
+            tracing::warn!("deleting the table, since its contents cannot be replaced: {error}");
+            outcome = replace(None);
         }
         self.next_replacement =
             Instant::now() + if outcome.is_ok() { REPAIR_PAUSE } else { FAILURE_PAUSE };

@@ -98,6 +98,11 @@ fn the_policy_table_loads_and_judges(lab: &Lab, kernel: Kernel) {
     network.expect(BEYOND_PODS, directly);
     assert!(peers.vm.pings(network.pods["friend"].address()));
     assert!(!peers.vm.pings(network.pods["server"].address()));
+    eprintln!("a new engine takes the table over");
+    guest
+        .run("kill $(cat /run/policy.pid); while kill -0 $(cat /run/policy.pid); do sleep 1; done");
+    start_engine(api, guest);
+    network.expect(DIRECT, directly);
     // A change that the kernel refuses is mended by replacing the table, so only the log shows it.
     let log = guest.run("cat /var/log/policy.log");
     assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
@@ -115,6 +120,11 @@ fn the_policy_table_loads_and_judges(lab: &Lab, kernel: Kernel) {
     }
     let open: Vec<_> = DIRECT.iter().map(|&(a, b, c, d, _)| (a, b, c, d, true)).collect();
     network.expect(&open, directly);
+
+    eprintln!("the installer removes it");
+    guest.run("kill -KILL $(cat /run/policy.pid)");
+    install(guest, "transparent", &ipam);
+    assert!(!guest.run("nft list tables").contains("azcni-policy"));
 }
 
 fn start_engine(api: &ApiServer, guest: &Guest) {
@@ -122,7 +132,8 @@ fn start_engine(api: &ApiServer, guest: &Guest) {
     guest.write(&kubeconfig, &api.node.read(&kubeconfig));
     guest.write(&kubeconfig.replace(".conf", ".crt"), &api.authority());
     guest.run(&format!(
-        "KUBECONFIG={kubeconfig} azcni-policy --node-name {NODE} --log-drops >/var/log/policy.log 2>&1 &"
+        "KUBECONFIG={kubeconfig} azcni-policy --node-name {NODE} --log-drops >>/var/log/policy.log 2>&1 &
+         echo $! >/run/policy.pid"
     ));
     within(TIMEOUT, "the engine was ready", || {
         guest.try_run("wget -qO- http://127.0.0.1:9643/readyz").success
