@@ -13,6 +13,9 @@ use crate::{
 
 /// For a login that has run out of time to say so itself.
 const GRACE: Duration = Duration::from_secs(2);
+/// A connection to the Service's address that begins before kube-proxy has written its rules is
+/// never translated, however often its SYN is repeated. So on a new node, only a new one can succeed.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How often the kubeconfig's login command, if it has one, is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +36,10 @@ pub async fn connect(
         match login {
             Login::Once => login::run(&mut config.auth_info, timeout)?,
             // Such a caller backs off by itself. kube would first try a 503 ten times in five seconds.
-            Login::Renewed => config.default_retry = false,
+            Login::Renewed => {
+                config.default_retry = false;
+                config.connect_timeout = Some(CONNECT_TIMEOUT);
+            }
         }
         client(config)
     };

@@ -3,12 +3,14 @@
 //! kube has neither a read timeout nor TCP keepalives. Without deadlines of our own, a request
 //! that a server took just before its VM died would wait for ever.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::Client;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{Error, HttpsProxy, Login, Request, Response, Warning, connect};
+use crate::{
+    Error, HttpsProxy, Login, Request, Response, Warning, client::CONNECT_TIMEOUT, connect,
+};
 
 /// For a login, a patch, an event or a list.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,9 +42,11 @@ impl Connection {
             Response::fetch(&self.client, request).await?.discard().await;
             Ok(())
         };
-        timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| {
-            self.timed_out.send_replace(());
-            Err(Error::Timeout)
+        let started = Instant::now();
+        timeout(TIMEOUT, exchange).await.unwrap_or(Err(Error::Timeout)).inspect_err(|error| {
+            if error.code().is_none() && started.elapsed() >= CONNECT_TIMEOUT {
+                self.timed_out.send_replace(());
+            }
         })
     }
 }

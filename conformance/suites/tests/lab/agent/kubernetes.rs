@@ -77,6 +77,35 @@ fn the_startup_taint_goes_in_one_patch_that_the_condition_does_not_get_ahead_of(
     });
 }
 
+/// As when the agent starts before kube-proxy, whose rules do not apply to a connection that has begun.
+#[test]
+fn a_connection_that_can_never_be_made_is_replaced_before_its_request_runs_out_of_time() {
+    in_quick_lab(|lab| {
+        let node = lab.node(0);
+        let api = serve_node(&node, &[STARTUP_TAINT]);
+        let port = api.port;
+        let rules = format!(
+            "table ip early {{
+                chain begun {{ type filter hook output priority 1; }}
+                chain new {{ type filter hook output priority 0; }}
+                set ports {{ type inet_service; flags dynamic; }}
+            }}
+            add rule ip early new tcp dport {port} add @ports {{ tcp sport }}
+            add rule ip early begun tcp dport {port} tcp sport @ports drop"
+        );
+        node.feed("nft -f -", &rules);
+        let agent = join(&node, "", &[]);
+        until("a connection had begun", || {
+            node.run("nft list set ip early ports").contains("elements")
+        });
+        node.run("nft flush chain ip early new");
+        has_taints(&api, &[]);
+        is_watching(&api, 1);
+        mentions(&agent.log(), &["cannot watch"]);
+        assert!(!agent.log().contains("did not answer in time"), "{}", agent.log());
+    });
+}
+
 #[test]
 fn a_request_that_is_never_answered_is_reported_and_made_again() {
     in_quick_lab(|lab| {
