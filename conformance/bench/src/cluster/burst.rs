@@ -13,7 +13,7 @@ use super::join::is_ready;
 pub struct Burst {
     pub half: Duration,
     pub all: Duration,
-    /// The pods whose sandbox failed at least once.
+    /// The node's pods whose sandbox failed at least once, with its first pod.
     pub retried: usize,
     pub writes: usize,
 }
@@ -46,7 +46,7 @@ pub fn time(cluster: &Cluster, worker: &Worker, count: usize, pods: &mut Watch) 
     let failures = cluster.get("events --field-selector=reason=FailedCreatePodSandBox");
     let failures = failures["items"].as_array().into_iter().flatten();
     let failed = failures.map(|event| text(&event["involvedObject"]["name"]));
-    let retried = BTreeSet::from_iter(failed.filter(|pod| pod.starts_with(&name))).len();
+    let retried = BTreeSet::from_iter(failed.filter(|pod| pod.contains(worker.name()))).len();
     cluster.kubectl(&format!("delete replicaset {name} --wait=false"));
     Burst { half, all, retried, writes }
 }

@@ -14,14 +14,16 @@ use super::contender::{Contender, STARTUP_TAINT};
 /// How long the emulator takes for a write. It asks to be polled every second.
 pub const WRITE_LATENCY: Duration = Duration::from_secs(2);
 /// They follow one another, so they add up to the whole. One that a node has no need of is zero.
-pub const STAGES: [&str; 7] = [
+pub const STAGES: [&str; 9] = [
     "The kubelet registers",
     "It starts azcni's pod",
     "The agent sends its claim",
     "Azure's write",
+    "The agent's poll finds it done",
     "Conflist written, taint removed",
     "The Node is Ready and untainted",
-    "The pod is bound, and runs",
+    "The scheduler binds the pod",
+    "The pod runs",
 ];
 /// The stage that is not ours, nor Kubernetes'.
 pub const AZURE: usize = 3;
@@ -54,15 +56,31 @@ pub fn time(
     });
     let open =
         when_node("the node takes pods", |it| is_ready(it) && it["spec"]["taints"].is_null());
-    let runs = pods.when("the first pod runs", |it| it["metadata"]["name"] == *pod && is_ready(it));
+    let mut when_pod = |what, condition: fn(&Value) -> bool| {
+        pods.when(what, |it| it["metadata"]["name"] == *pod && condition(it))
+    };
+    let bound = when_pod("the first pod is bound", |pod| pod["spec"]["nodeName"].is_string());
+    let runs = when_pod("the first pod runs", is_ready);
 
     let [agent, conflist] =
         [agent, conflist].map(|it| it.map(|it| it.join().expect("it appeared")));
     let claim = machine.node.azure.requests(Op::Write).first().map(|write| write.at);
     let claimed = claim.map(|sent| sent + WRITE_LATENCY);
+    let polled = machine.node.azure.requests(Op::Poll).last().map(|poll| poll.at);
     let installed = conflist.map(|written| written.max(untainted));
     let mut last = began;
-    [Some(registered), agent, claim, claimed, installed, Some(open), Some(runs)].map(|end| {
+    [
+        Some(registered),
+        agent,
+        claim,
+        claimed,
+        polled,
+        installed,
+        Some(open),
+        Some(bound),
+        Some(runs),
+    ]
+    .map(|end| {
         let start = last;
         last = end.map_or(last, |end| end.max(last));
         last - start
