@@ -9,9 +9,10 @@ use serde_json::Value;
 const NOW: BootTime = BootTime(60_000_000);
 
 pub fn check(input: &[u8]) {
-    let Ok(mut ledger) = serde_json::from_slice::<Ledger>(input) else { return };
-    survives_a_rewrite(&ledger);
+    let Ok(mut ledger) = Ledger::from_json(input.into()) else { return };
     // Most records are only skimmed, which must show what decoding them does.
+    assert_eq!(ledger, serde_json::from_slice(input).expect("serde reads it too"));
+    survives_a_rewrite(&mut ledger);
     let attachments = ledger.attachments();
     assert!(attachments.ips().eq(attachments.iter().flat_map(Attachment::ips)));
     // These must not panic, whatever times and counts the file holds.
@@ -24,16 +25,17 @@ pub fn check(input: &[u8]) {
 
     assert!(ledger.leases().is_subset(&ledger.usage(BTreeSet::new()).by_pods));
     leases_an_address_once(&mut ledger);
-    survives_a_rewrite(&ledger);
+    survives_a_rewrite(&mut ledger);
     for attachment in ledger.attachments().clone().iter() {
         ledger.end(attachment, NOW);
     }
     assert!(ledger.attachments().is_empty());
 }
 
-fn survives_a_rewrite(ledger: &Ledger) {
-    let written = serde_json::to_vec(ledger).unwrap();
-    let read: Ledger = serde_json::from_slice(&written).expect("we can read what we wrote");
+fn survives_a_rewrite(ledger: &mut Ledger) {
+    let mut written = Vec::new();
+    ledger.write_json(&mut written).unwrap();
+    let read = Ledger::from_json(written.clone()).expect("we can read what we wrote");
     // No release writes fractions, and serde_json may read one back a last digit off.
     assert!(read == *ledger || has_fraction(&serde_json::from_slice(&written).unwrap()));
 }
