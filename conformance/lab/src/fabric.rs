@@ -118,9 +118,28 @@ impl Fabric {
             )
         });
         self.0.ip(&gone.chain(added).collect::<String>());
-        let filters: String = after.nics().map(|nic| filter(after, nic)).collect();
-        self.0.feed("nft -f -", &format!("flush ruleset\n{filters}"));
+        self.0.feed("nft -f -", &filter_changes(before, after));
     }
+}
+
+/// Azure's model is locked meanwhile, and to replace every table takes long. So the usual change, of a
+/// NIC's addresses, edits only their sets.
+fn filter_changes(before: &Vnet, after: &Vnet) -> String {
+    let filters = |vnet: &Vnet| vnet.nics().map(|nic| filter(vnet, nic)).collect::<String>();
+    let claims = |vnet: &Vnet| -> BTreeSet<_> {
+        vnet.nics().flat_map(|nic| nic.addresses().map(|address| (port(nic), address))).collect()
+    };
+    let (mut commands, mut old, new) = (String::new(), claims(before), claims(after));
+    if filters(before) != filters(after) {
+        commands = format!("flush ruleset\n{}", filters(after));
+        old.clear();
+    }
+    for (verb, changed) in [("delete", old.difference(&new)), ("add", new.difference(&old))] {
+        let edit =
+            |(port, ip): &(_, _)| format!("{verb} element netdev {port} claimed {{ {ip} }}\n");
+        commands.extend(changed.map(edit));
+    }
+    commands
 }
 
 /// The name of the fabric's port for this NIC.
@@ -141,10 +160,9 @@ fn floating(vnet: &Vnet, nic: &Nic) -> Option<Ipv4Addr> {
     (vnet.backend == Some(nic.serial)).then_some(FLOATING)
 }
 
+/// A port's table, with its set of addresses still empty.
 fn filter(vnet: &Vnet, nic: &Nic) -> String {
     let (port, mac, primary) = (port(nic), nic.mac(), nic.primary);
-    let claimed: Vec<_> = nic.addresses().map(|ip| ip.to_string()).collect();
-    let claimed = claimed.join(", ");
     let mut first_nics = vnet.vms.iter().filter_map(|vm| vm.nics.first());
     let is_first = first_nics.any(|first| first.serial == nic.serial);
     let outsiders = if is_first { format!("ip saddr != {primary}") } else { String::new() };
@@ -158,7 +176,7 @@ fn filter(vnet: &Vnet, nic: &Nic) -> String {
     });
     format!(
         "table netdev {port} {{
-            set claimed {{ type ipv4_addr; elements = {{ {claimed} }}; }}
+            set claimed {{ type ipv4_addr; }}
             chain from_vm {{
                 type filter hook ingress device {port} priority 0; policy drop;
                 ether saddr != {mac} drop
