@@ -4,9 +4,10 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, UdpSocket};
-use std::thread;
+use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use azcni_emulator::Op;
 use azcni_lab::json::{items, text};
@@ -15,58 +16,60 @@ use azcni_lab::traffic::dial;
 use azcni_lab::{Host, IMDS, IMDS_PORT, INTERNET, Node};
 use serde_json::Value;
 
+use crate::datagrams::exchanges_datagram;
 use crate::holders::{addresses_in, on_nics};
 use crate::other_programs;
+use crate::policies::Access;
 use crate::repeats::added_twice;
-use crate::report::Kind;
+use crate::report::{Kind, Problems};
 use crate::sandboxes::{RunningPod, is_of_ptp, label};
 use crate::state::ChaosRun;
-use crate::target::{Target, WARM};
+use crate::target::{INSTALLED, Target, WARM};
 
-/// A probe that is merely late is made again, with the whole inspection.
-const PROBE: Duration = Duration::from_millis(200);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(300);
-
-type Problems = Vec<(Kind, String)>;
 
 impl ChaosRun<'_> {
     /// Gives each node this long to become sound, and records what is still wrong then.
     /// A duplicate is given no time.
     pub fn audit(&self, timeout: Duration) {
-        self.end_faults();
-        self.on_each_target(|target| {
-            let node = target.node();
-            let live = target.sandboxes().running.clone();
-            live.iter()
-                .for_each(|it| self.register_addresses(target, &it.pod, &addresses_in(&it.pod)));
-            let mut cut_off = Vec::new();
-            let is_sound = self.becomes_sound(target, timeout, || {
-                let reachable;
-                (cut_off, reachable) = live.iter().partition(|it| self.is_cut_off(it));
-                self.inspect(target, &node, &live, &reachable)
-            });
-            other_programs::losses(&node)
-                .into_iter()
-                .for_each(|it| self.add_finding(target, Kind::Other, it));
-            self.check_writes(target, &node);
-            if is_sound {
-                self.report().probed += live.len() - cut_off.len();
-                self.report().cut_off += cut_off.len();
-                // Its probes fail, so it is replaced.
-                cut_off.iter().for_each(|it| self.evict(target, it));
-                self.holders().expire_excuses(&node);
-            }
+        self.on_each_target(|target| self.audit_node(target, timeout));
+    }
+
+    pub(super) fn audit_node(&self, target: &Target, timeout: Duration) {
+        self.end_faults(target);
+        let (node, began) = (target.node(), Instant::now());
+        let live = target.sandboxes().running.clone();
+        live.iter().for_each(|it| self.register_addresses(target, &it.pod, &addresses_in(&it.pod)));
+        let mut cut_off = Vec::new();
+        let is_sound = self.becomes_sound(target, timeout, |is_last| {
+            let reachable;
+            (cut_off, reachable) = live.iter().partition(|it| self.is_cut_off(it));
+            self.inspect(target, &node, &live, &reachable, is_last)
         });
-        let taken_outside = std::mem::take(&mut *self.taken_outside.lock().unwrap());
+        let recovery = began.elapsed();
+        target.note(format!("the audit took {recovery:.1?}"));
+        let losses = other_programs::losses(&node, self.plan.flows().start);
+        losses.into_iter().for_each(|it| self.add_finding(target, Kind::Other, it));
+        self.check_writes(target, &node);
+        if is_sound {
+            self.report().probed += live.len() - cut_off.len();
+            self.report().cut_off += cut_off.len();
+            // Its probes fail, so it is replaced.
+            cut_off.iter().for_each(|it| self.evict(target, it));
+            self.holders().expire_excuses(&node);
+        }
+        let taken_outside = mem::take(&mut *target.taken_outside.lock().unwrap());
         self.lab.change(|vnet| vnet.occupied.retain(|address| !taken_outside.contains(address)));
-        self.report().audits += 1;
+        let mut report = self.report();
+        report.audits += 1;
+        report.longest_recovery = report.longest_recovery.max(recovery);
     }
 
     /// Shows by behaviour that nothing has leaked. Every pod goes, the agent gives its surplus
     /// back, and then the plugin alone must lease each address that is on the NICs.
     pub fn drain(&self, timeout: Duration) {
-        self.end_faults();
         self.on_each_target(|target| {
+            self.end_faults(target);
             let node = target.node();
             self.without_faults(target, |worker| worker.stop_all());
             // The agent holds addresses for a refused pod until that has started.
@@ -77,27 +80,27 @@ impl ChaosRun<'_> {
                     worker.stop_all();
                 });
             }
-            self.becomes_sound(target, timeout, || self.inspect(target, &node, &[], &[]));
+            self.becomes_sound(target, timeout, |_| self.inspect(target, &node, &[], &[], true));
             let mut held = BTreeSet::new();
-            self.becomes_sound(target, timeout, || {
+            self.becomes_sound(target, timeout, |_| {
                 held = on_nics(&node);
                 surplus(target, held.len()).map(|what| (Kind::Leak, what)).into_iter().collect()
             });
-            self.end_agent(target, target.agent.lock().unwrap().take());
-            self.becomes_sound(target, timeout, || self.refill(target, &node, &held));
+            self.end_daemon(target, "agent", target.agent.lock().unwrap().take());
+            self.becomes_sound(target, timeout, |_| self.refill(target, &node, &held));
             self.report().leased_again += target.sandboxes().running.len();
             self.without_faults(target, |worker| worker.stop_all());
-            self.becomes_sound(target, timeout, || self.inspect(target, &node, &[], &[]));
+            self.becomes_sound(target, timeout, |_| self.inspect(target, &node, &[], &[], true));
             let checked = self.check_writes(target, &node);
             self.report().controller_writes += checked;
+            self.report().audits += 1;
         });
-        self.report().audits += 1;
     }
 
     /// Under a controller, only that writes the NICs, and it adds nothing twice. Returns how many
     /// writes it has sent.
     fn check_writes(&self, target: &Target, node: &Node) -> usize {
-        if target.account.is_none() {
+        if !target.layout.controller {
             return 0;
         }
         if node.azure.count(Op::Write) > 0 {
@@ -123,17 +126,20 @@ impl ChaosRun<'_> {
         missing.iter().map(|it| (Kind::Leak, format!("{it} cannot be leased again"))).collect()
     }
 
+    /// `look` is told whether it is the last.
     fn becomes_sound(
         &self,
         target: &Target,
         timeout: Duration,
-        mut look: impl FnMut() -> Problems,
+        mut look: impl FnMut(bool) -> Problems,
     ) -> bool {
-        let deadline = Instant::now() + timeout;
+        let began = Instant::now();
         loop {
-            self.restart_exited_replicas();
-            let is_last = Instant::now() >= deadline;
-            let problems = look();
+            if target.layout.is_in_main_cluster() {
+                self.restart_exited_replicas();
+            }
+            let is_last = began.elapsed() >= timeout;
+            let problems = look(is_last);
             if problems.is_empty() {
                 return true;
             }
@@ -141,7 +147,9 @@ impl ChaosRun<'_> {
                 problems.into_iter().for_each(|(kind, what)| self.add_finding(target, kind, what));
                 return false;
             }
-            thread::sleep(BETWEEN_LOOKS);
+            // A node that waits out a back-off should not take the processors from the others.
+            let pause = (BETWEEN_LOOKS * self.plan.slowness()).max(began.elapsed() / 10);
+            thread::sleep(pause.min(timeout.saturating_sub(began.elapsed())));
         }
     }
 
@@ -159,29 +167,37 @@ impl ChaosRun<'_> {
         });
     }
 
+    /// The checks that start many processes are made only if the others pass, or if it `is_thorough`.
     fn inspect(
         &self,
         target: &Target,
         node: &Node,
         live: &[RunningPod],
         sound: &[&RunningPod],
+        is_thorough: bool,
     ) -> Problems {
-        let mut problems = Problems::new();
-        let agent_runs = target.agent.lock().unwrap().as_ref().map(azcni_lab::Agent::is_running);
-        match agent_runs {
-            Some(true) => {}
-            Some(false) => problems.push((Kind::Other, "the agent has exited".into())),
-            // With no agent, dead pods are swept only by a GC or a full pool. This one lists nothing.
-            None => drop(target.gc(node, false, None).run()),
+        let failures = self.failed_daemons(target, node).into_iter();
+        let mut problems: Problems = failures.map(|what| (Kind::Other, what)).collect();
+        // With no agent, dead pods are swept only by a GC or a full pool. This one lists nothing.
+        if target.agent.lock().unwrap().is_none() {
+            drop(target.gc(node, false, None).run());
         }
         // The kernel gives no notice when such a pod dies, and the agent looks only twice a minute.
         if target.layout.ptp {
             drop(target.gc(node, true, None).run());
         }
         problems.extend(leaks(node, live).into_iter().map(|what| (Kind::Leak, what)));
-        problems.extend(leftovers(node, live).into_iter().map(|what| (Kind::Leftover, what)));
-        let neighbours = sound.iter().cycle().skip(1);
-        problems.extend(sound.iter().zip(neighbours).filter_map(|(it, next)| self.probe(it, next)));
+        let (open, restricted): (Vec<&RunningPod>, _) =
+            sound.iter().partition(|it| target.access(&it.pod).is_none_or(|it| it == Access::Open));
+        let neighbours = open.iter().cycle().skip(1);
+        problems.extend(open.iter().zip(neighbours).filter_map(|(it, next)| self.probe(it, next)));
+        if let Some(policy) = &target.policy {
+            problems.extend(self.inspect_policy(policy, &restricted));
+        }
+        if problems.is_empty() || is_thorough {
+            let found = leftovers(node, live, target.layout.policy);
+            problems.extend(found.into_iter().map(|what| (Kind::Leftover, what)));
+        }
         if problems.is_empty() {
             // A lost ledger takes the name of another plugin's lease with it, so its CHECK fails.
             let ours = sound.iter().filter(|it| !is_of_ptp(&it.pod));
@@ -189,6 +205,26 @@ impl ChaosRun<'_> {
             problems.extend(failed.map(|it| (Kind::Other, format!("CHECK: {}", it.stdout))));
         }
         problems
+    }
+
+    fn failed_daemons(&self, target: &Target, node: &Node) -> Vec<String> {
+        let mut failures = Vec::new();
+        for (who, daemon) in [("agent", &target.agent), ("installer", &target.installer)] {
+            if daemon.lock().unwrap().as_ref().is_some_and(|it| !it.is_running()) {
+                failures.push(format!("the {who} has exited"));
+            }
+        }
+        if target.layout.spared {
+            let missing = INSTALLED.iter().filter(|path| !node.enter(|| Path::new(path).exists()));
+            failures.extend(missing.map(|path| format!("the installer has not put {path} back")));
+        }
+        if let Some(plane) =
+            self.spared_plane.as_ref().filter(|_| target.layout.is_in_spared_cluster())
+        {
+            let exited = plane.replicas.iter().filter(|it| !it.process().is_running());
+            failures.extend(exited.map(|it| format!("{} has exited", it.label())));
+        }
+        failures
     }
 
     fn probe(&self, started: &RunningPod, neighbour: &RunningPod) -> Option<(Kind, String)> {
@@ -214,25 +250,6 @@ impl ChaosRun<'_> {
     }
 }
 
-/// Whether a datagram gets to this very server, and its answer back. A ping would not tell who answered.
-pub(super) fn exchanges_datagram(
-    client: &impl Host,
-    server: &impl Host,
-    address: Ipv4Addr,
-) -> bool {
-    let exchange = || -> std::io::Result<usize> {
-        let listener = server.enter(|| UdpSocket::bind((address, 0)))?;
-        let caller = client.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))?;
-        listener.set_read_timeout(Some(PROBE))?;
-        caller.set_read_timeout(Some(PROBE))?;
-        caller.connect(listener.local_addr()?)?;
-        caller.send(b"?")?;
-        listener.send_to(b"!", listener.recv_from(&mut [0])?.1)?;
-        caller.recv(&mut [0])
-    };
-    exchange().is_ok()
-}
-
 fn leaks(node: &Node, live: &[RunningPod]) -> Vec<String> {
     let ledger = node.ledger();
     let foreign = items(&ledger["foreign"]).filter_map(|it| text(&it["address"]).parse().ok());
@@ -243,7 +260,7 @@ fn leaks(node: &Node, live: &[RunningPod]) -> Vec<String> {
     unused.map(|address| format!("{address} is leased, and no live pod has it")).collect()
 }
 
-fn leftovers(node: &Node, live: &[RunningPod]) -> Vec<String> {
+fn leftovers(node: &Node, live: &[RunningPod], has_policy: bool) -> Vec<String> {
     let links = node.list("link show type veth");
     let live_pods: Vec<_> = live
         .iter()
@@ -267,6 +284,9 @@ fn leftovers(node: &Node, live: &[RunningPod]) -> Vec<String> {
         }
     }
     found.extend(leftovers::find(node, &node.list("route show table all"), &live_pods));
+    if has_policy {
+        found.extend(leftovers::in_policy_table(node, &live_pods));
+    }
     found
 }
 

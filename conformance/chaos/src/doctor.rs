@@ -8,7 +8,7 @@ use std::thread;
 
 use azcni_lab::{Host, Node};
 
-use crate::auditor::exchanges_datagram;
+use crate::datagrams::exchanges_datagram;
 use crate::probing::BETWEEN_PROBES;
 use crate::report::Kind;
 use crate::runtime::Worker;
@@ -18,6 +18,9 @@ use crate::target::Target;
 
 /// With the time that each takes, these outlast ARP's retries after a repair.
 const PROBES_AFTER_DOCTOR: usize = 10;
+/// Both are among the standing pods of a policy node, and open.
+const AFFECTED: &str = "pod-2";
+const BYSTANDER: &str = "pod-3";
 const RULE: &str = "priority 10";
 
 /// A way to silence a pod, as input for `nft` or `ip`.
@@ -64,7 +67,7 @@ impl Worker<'_> {
     /// Starts a pod and gives it an outage, perhaps while the agent or another pod's ADD is stopped.
     pub fn test_doctor(&mut self) {
         // An agent that is still making its first claim leaves nothing to try.
-        let Some(affected) = self.start("affected") else { return };
+        let Some(affected) = self.start(AFFECTED) else { return };
         if !self.chaos.has_network(&affected) || !self.chaos.install(self.target, self.node) {
             return;
         }
@@ -79,7 +82,7 @@ impl Worker<'_> {
         target.prober.excusing(|| {
             let agent = target.agent.lock().unwrap();
             match (self.random.u8(..10), agent.as_ref()) {
-                (0, _) => self.start_with_stop("bystander", &examine),
+                (0, _) => self.start_with_stop(BYSTANDER, &examine),
                 (1..4, Some(agent)) => {
                     self.while_stopped("agent", agent.pid(), |_| examine()).unwrap_or_else(examine)
                 }

@@ -12,26 +12,32 @@ use crate::other_programs;
 use crate::report::Kind;
 use crate::runtime::Worker;
 use crate::state::ChaosRun;
-use crate::target::{Target, record_path};
+use crate::target::{INSTALLED, Target, record_path};
 
 /// The kernel's own policy rules.
 const STOCK_RULES: [u64; 3] = [0, 32766, 32767];
 const SECOND: Duration = Duration::from_secs(1);
 /// How long a fault that was ordered for the next write may wait for one.
 const ORDER_LASTS: Duration = Duration::from_secs(120);
+/// Of the faults on a node with network policy.
+const POLICY_SHARE: f64 = 0.5;
 
 impl Worker<'_> {
     /// With no agent, nothing is there to repair the kernel or to talk to ARM.
     pub fn inject_fault(&mut self) {
-        let prober = &self.target.prober;
-        match self.random.u8(..if self.target.layout.agent { 120 } else { 40 }) {
+        let Target { prober, layout, agent, policy, .. } = self.target;
+        if let Some(policy) = policy.as_ref().filter(|_| self.chance(POLICY_SHARE)) {
+            return self.disturb_policy(policy);
+        }
+        match self.random.u8(..if layout.agent { 120 } else { 40 }) {
             0..20 => self.damage("ledger", LEDGER),
             20..25 => self.fail_wireserver(),
             25..29 => self.falsify_wireserver(),
             29..37 => self.act_as_other_programs(),
             37..40 => self.stop_installer(),
-            40..45 => self.stop_agent(),
+            40..45 => self.stop_daemon("agent", agent),
             45..50 => self.damage("record", &record_path()),
+            50..68 if layout.spared => self.remove_installed_file(),
             50..68 => self.kill_agent(),
             68..98 => prober.excusing(|| self.damage_host()),
             98..109 => self.fail_azure(),
@@ -57,9 +63,7 @@ impl Worker<'_> {
                 self.fault("another program changed its routes and rules", "");
             }
             _ => {
-                self.node.track_flows(
-                    self.random.usize(other_programs::LOAD.flows..other_programs::MOST_FLOWS),
-                );
+                self.node.track_flows(self.random.usize(self.chaos.plan.flows()));
                 self.fault("another program opened flows", "");
             }
         }
@@ -75,11 +79,25 @@ impl Worker<'_> {
                 self.node.set_ipv4("ip_forward", 0);
                 self.fault("host: forwarding turned off", "");
             }
-            16..24 => {
-                other_programs::flush_ruleset(self.node);
-                self.fault("host: nft flush ruleset", "");
-            }
+            16..24 => self.flush_ruleset(),
             _ => self.flap(),
+        }
+    }
+
+    pub fn flush_ruleset(&self) {
+        let flush = || other_programs::flush_ruleset(self.node);
+        match &self.target.policy {
+            Some(policy) => policy.denials.excusing(flush),
+            None => flush(),
+        }
+        self.fault("host: nft flush ruleset", "");
+    }
+
+    /// It gives work to an installer that stays.
+    fn remove_installed_file(&mut self) {
+        let path = self.random.choice(INSTALLED).unwrap();
+        if self.node.enter(|| fs::remove_file(path)).is_ok() {
+            self.fault("an installed file removed", path);
         }
     }
 
@@ -109,7 +127,7 @@ impl Worker<'_> {
 
     fn kill_agent(&mut self) {
         let Ok(mut agent) = self.target.agent.try_lock() else { return };
-        if self.chaos.end_agent(self.target, agent.take()) {
+        if self.chaos.end_daemon(self.target, "agent", agent.take()) {
             self.chaos.report().kills.add("agent");
         }
         self.pause(SECOND);
@@ -266,7 +284,7 @@ impl Worker<'_> {
                 vnet.free(subnet).any(|free| free == address) && vnet.occupied.insert(address)
             });
         if is_taken {
-            self.chaos.taken_outside.lock().unwrap().push(address);
+            self.target.taken_outside.lock().unwrap().push(address);
         }
         let fate = if is_taken { "taken" } else { "removed" };
         self.fault(&format!("Azure: an address {fate} by another writer"), address.to_string());
@@ -278,34 +296,45 @@ impl ChaosRun<'_> {
     pub(super) fn reboot(&self, target: &Target) {
         let mut node = target.node.write().unwrap();
         let mut agent = target.agent.lock().unwrap();
-        self.end_agent(target, agent.take());
+        self.end_daemon(target, "agent", agent.take());
+        let mut engine = target.policy.as_ref().map(|it| (it, it.engine.lock().unwrap()));
+        self.end_daemon(target, "engine", engine.as_mut().and_then(|(_, it)| it.take()));
         let old = mem::take(&mut *target.sandboxes());
-        old.known.iter().for_each(|container| self.holders().leave(container));
+        old.known.iter().for_each(|container| self.forget_sandbox(target, container));
         target.prober.clear();
         *node = node.reboot();
-        other_programs::start(&node);
+        other_programs::start(&node, self.plan.flows().start);
         let pods = old.running.into_iter().map(|started| started.pod);
         target.sandboxes().ended.extend(pods.map(|pod| pod.remembered_on(&node)));
         *agent = target.new_agent(&node);
+        if let Some((policy, engine)) = &mut engine {
+            **engine = Some(policy.new_engine(&node));
+        }
         self.report().faults.add("reboot");
         target.note("FAULT reboot");
     }
 
-    /// Kills the agent and keeps its log. Returns whether there was one running.
-    pub(super) fn end_agent(&self, target: &Target, agent: Option<Agent>) -> bool {
-        let Some(agent) = agent else { return false };
-        let was_running = agent.is_running();
-        agent.kill();
-        target.note(format!("killed the agent, whose log was:\n{}", agent.log()));
+    /// Kills a daemon and keeps its log. Returns whether there was one running.
+    pub(super) fn end_daemon(&self, target: &Target, who: &str, daemon: Option<Agent>) -> bool {
+        let Some(daemon) = daemon else { return false };
+        let was_running = daemon.is_running();
+        daemon.kill();
+        target.note(format!("killed the {who}, whose log was:\n{}", daemon.log()));
         if !was_running {
-            self.add_finding(target, Kind::Other, "the agent had exited by itself".into());
+            self.add_finding(target, Kind::Other, format!("the {who} had exited by itself"));
         }
         was_running
     }
 
-    /// Ends every fault that lasts. What has been damaged is left to the product.
-    pub(super) fn end_faults(&self) {
+    /// Ends every fault of a node that lasts. What has been damaged is left to the product.
+    pub(super) fn end_faults(&self, target: &Target) {
         self.lab.azure.configure(|azure| azure.metadata_lag = Duration::ZERO);
-        self.targets.iter().for_each(|target| target.node().azure.heal());
+        target.node().azure.heal();
+    }
+
+    /// Flushes the ruleset of the node at this place among the layouts, as a fault of the run.
+    pub fn flush_ruleset(&self, at: usize) {
+        let target = &self.targets[at];
+        target.prober.excusing(|| self.without_faults(target, |worker| worker.flush_ruleset()));
     }
 }

@@ -6,7 +6,8 @@
 //! throughout. Everything happens inside a sealed lab.
 //!
 //! Start at [`run`]. `runtime` makes the calls, `faults` does the damage, and `auditor` judges.
-//! `control_plane` has the controller and the API server, for a run that has nodes under them.
+//! `control_plane` has the controller and the API server, and `node_policy` a node's policy engine.
+//! `growth` judges what the daemons use.
 
 #![allow(
     clippy::expect_used,
@@ -17,12 +18,24 @@
 )]
 
 mod auditor;
+mod control_faults;
 mod control_plane;
+mod datagrams;
+mod denials;
 mod doctor;
 mod faults;
+mod growth;
 mod holders;
+mod in_vm;
+mod layout;
+mod monitoring;
+mod node_policy;
 mod other_programs;
 mod pauses;
+mod plan;
+mod policies;
+mod policy_audit;
+mod policy_faults;
 mod prober;
 mod probing;
 mod repeats;
@@ -35,9 +48,12 @@ mod state;
 mod target;
 
 pub use control_plane::missing_tool;
+pub use growth::{Usage, growth, usage_of};
+pub use in_vm::run_in_vm;
+pub use layout::{EMULATED, Layout, STANDALONE, WITH_KUBERNETES};
+pub use plan::{OPERATIONS_PER_KILL, Plan};
 pub use repeats::added_twice;
-pub use report::{Counts, Finding, Kind, Plan, Report};
-pub use rounds::{run, run_with_controller};
+pub use report::{Counts, Finding, Kind, Report};
+pub use rounds::run;
 pub use sandboxes::RunningPod;
 pub use state::ChaosRun;
-pub use target::Layout;

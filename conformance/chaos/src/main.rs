@@ -1,10 +1,14 @@
 //! The command behind `hack/chaos`.
 
 use std::process::{self, ExitCode};
+use std::time::Duration;
 
-use azcni_chaos::Plan;
+use azcni_chaos::{
+    EMULATED, Layout, OPERATIONS_PER_KILL, Plan, STANDALONE, WITH_KUBERNETES, run_in_vm,
+};
+use azcni_guest::Kernel;
 use azcni_lab::sealed_main;
-use clap::Parser;
+use clap::{Parser, ValueEnum, value_parser};
 
 /// Runs overlapping calls under kills and damage in a sealed lab, and audits the nodes. A finding
 /// makes it exit 1.
@@ -18,35 +22,82 @@ struct Flags {
     #[arg(long)]
     seed: Option<u64>,
     /// The fewest ADDs, DELs, CHECKs and GCs to make
-    #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u32).range(1..))]
     operations: u32,
     /// The fewest kills that must land [default: one for 20 operations]
     #[arg(long)]
     kills: Option<u32>,
-    /// Leave out the nodes under a controller, which need etcd, kube-apiserver and helm
+    /// Run for this long instead, with a kill in 20 operations. From 30 on, growth is judged
+    #[arg(long, conflicts_with_all = ["operations", "kills"], value_parser = value_parser!(u32).range(1..))]
+    minutes: Option<u32>,
+    /// Leave out the nodes with a controller or network policy, which need etcd, kube-apiserver and helm
     #[arg(long)]
     without_controller: bool,
+    /// Run four nodes inside a virtual machine with this version of Linux
+    #[arg(long)]
+    kernel: Option<Version>,
+    /// Set for the run inside that machine
+    #[arg(long, hide = true)]
+    emulated: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Version {
+    #[value(name = "5.10")]
+    Linux5_10,
+    #[value(name = "6.1")]
+    Linux6_1,
 }
 
 fn main() -> ExitCode {
-    let Flags { seed, operations, kills, without_controller } = Flags::parse();
+    let flags = Flags::parse();
     sealed_main(|lab| {
-        let plan = Plan {
-            seed: seed.unwrap_or_else(|| fastrand::u32(..).into()),
-            operations: operations as usize,
-            kills: kills.unwrap_or(operations / 20) as usize,
+        let plan = flags.plan();
+        let passed = match flags.kernel {
+            Some(Version::Linux5_10) => run_in_vm(lab, Kernel::Linux5_10, &arguments(plan)),
+            Some(Version::Linux6_1) => run_in_vm(lab, Kernel::Linux6_1, &arguments(plan)),
+            None => {
+                let report = azcni_chaos::run(lab, &flags.layouts(), plan);
+                println!("{report}");
+                report.passed()
+            }
         };
-        let report = if without_controller {
-            azcni_chaos::run(lab, plan)
-        } else if let Some(tool) = azcni_chaos::missing_tool() {
-            eprintln!("Leaving out the nodes under a controller, which need {tool}.");
-            azcni_chaos::run(lab, plan)
-        } else {
-            azcni_chaos::run_with_controller(lab, plan)
-        };
-        println!("{report}");
-        if !report.passed() {
+        if !passed {
             process::exit(1);
         }
     })
+}
+
+impl Flags {
+    fn plan(&self) -> Plan {
+        let operations = self.operations as usize;
+        Plan {
+            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+            operations,
+            kills: self.kills.map_or(operations / OPERATIONS_PER_KILL, |it| it as usize),
+            duration: self.minutes.map(|it| Duration::from_secs(60) * it),
+            is_emulated: self.emulated,
+        }
+    }
+
+    fn layouts(&self) -> Vec<Layout> {
+        if self.emulated {
+            EMULATED.into()
+        } else if self.without_controller {
+            STANDALONE.into()
+        } else if let Some(tool) = azcni_chaos::missing_tool() {
+            eprintln!("Leaving out the nodes with a controller or policy, which need {tool}.");
+            STANDALONE.into()
+        } else {
+            [&STANDALONE[..], &WITH_KUBERNETES].concat()
+        }
+    }
+}
+
+/// The flags that ask for this plan.
+fn arguments(Plan { seed, operations, kills, duration, .. }: Plan) -> String {
+    match duration {
+        Some(duration) => format!("--seed {seed} --minutes {}", duration.as_secs() / 60),
+        None => format!("--seed {seed} --operations {operations} --kills {kills}"),
+    }
 }

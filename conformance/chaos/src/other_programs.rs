@@ -4,14 +4,15 @@
 use azcni_lab::{BackgroundLoad, Host, Node, ROUTE_LINK};
 use serde_json::Value;
 
-pub(super) const LOAD: BackgroundLoad = BackgroundLoad { flows: 300, routes: 100, addresses: 20 };
-pub(super) const MOST_FLOWS: usize = 2000;
+const ROUTES: usize = 100;
+const ADDRESSES: usize = 20;
 /// A policy engine's rule comes before azcni's, and a VPN's after them.
 const ENGINE_RULE: u64 = 100;
 const VPN_RULE: u64 = 5270;
 const VPN_TABLE: &str = "52";
 
 /// The whole table of a service proxy, which it rewrites at each change.
+/// It leaves the calls to the emulator untracked, or thousands of them would lie in conntrack's table.
 pub(super) fn proxy_table(services: usize) -> String {
     let service = |n| format!("ip daddr 100.64.0.{n} udp dport 53 dnat to 172.16.0.{n}\n");
     let services: String = (1..=services).map(service).collect();
@@ -22,6 +23,7 @@ pub(super) fn proxy_table(services: usize) -> String {
             chain services {{
                 {services}
             }}
+            chain raw {{ type filter hook output priority raw; oif lo meta l4proto tcp notrack; }}
             chain prerouting {{ type nat hook prerouting priority -100; jump services; }}
             chain output {{ type nat hook output priority -100; jump services; }}
             chain forward {{ type filter hook forward priority 0; ct state invalid drop; }}
@@ -30,8 +32,8 @@ pub(super) fn proxy_table(services: usize) -> String {
 }
 
 /// Starts the other programs of a node that has just booted.
-pub(super) fn start(node: &Node) {
-    node.add_background_load(LOAD);
+pub(super) fn start(node: &Node, flows: usize) {
+    node.add_background_load(BackgroundLoad { flows, routes: ROUTES, addresses: ADDRESSES });
     node.ip(&format!(
         "route add 192.168.0.0/16 dev {ROUTE_LINK} table {VPN_TABLE}
          rule add priority {ENGINE_RULE} fwmark 0x200/0xf00 lookup {VPN_TABLE}
@@ -55,13 +57,13 @@ pub(super) fn owns_route(route: &Value) -> bool {
 }
 
 /// What the other programs have lost. No fault of the run takes any of it.
-pub(super) fn losses(node: &Node) -> Vec<String> {
+pub(super) fn losses(node: &Node, flows: usize) -> Vec<String> {
     let (present, rules) = (node.background_load(), node.list("-4 rule show"));
     let has_rule = |priority| rules.iter().any(|rule| rule["priority"] == priority);
     let things = [
-        ("flows", present.flows >= LOAD.flows),
-        ("routes", present.routes == LOAD.routes),
-        ("addresses", present.addresses == LOAD.addresses),
+        ("flows", present.flows >= flows),
+        ("routes", present.routes == ROUTES),
+        ("addresses", present.addresses == ADDRESSES),
         ("policy rules", has_rule(ENGINE_RULE) && has_rule(VPN_RULE)),
         ("nftables rules", node.try_run("nft list chain ip proxy services", "").status.success()),
     ];

@@ -1,8 +1,11 @@
-//! Stops calls, the agent and the installer for a while, with whatever locks they hold just then.
+//! Stops calls and daemons for a while, with whatever locks they hold just then.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use azcni_lab::Agent;
 
 use crate::report::Kind;
 use crate::runtime::Worker;
@@ -49,18 +52,18 @@ impl Worker<'_> {
         self.wait(span);
     }
 
-    /// The end of the round cuts it short, since all other workers are idle from then on.
+    /// The end of the round cuts it short, since the node's other workers are idle from then on.
     pub fn wait(&self, span: Duration) {
         let began = Instant::now();
-        while began.elapsed() < span && self.chaos.is_in_round() {
+        while began.elapsed() < span && self.chaos.is_in_round(self.target) {
             thread::sleep(POLL_INTERVAL.min(span));
         }
     }
 
-    pub fn stop_agent(&mut self) {
-        let Ok(agent) = self.target.agent.try_lock() else { return };
-        if let Some(agent) = agent.as_ref() {
-            self.stop_for_a_while("agent", agent.pid());
+    pub fn stop_daemon(&mut self, who: &str, daemon: &Mutex<Option<Agent>>) {
+        let Ok(daemon) = daemon.try_lock() else { return };
+        if let Some(daemon) = daemon.as_ref() {
+            self.stop_for_a_while(who, daemon.pid());
         }
     }
 

@@ -3,14 +3,19 @@
 //! A pod is healthy once it has answered, and until the run itself damages its node's kernel. A
 //! healthy pod that falls silent has been cut off. Silence is counted in probes and not in time: the
 //! kernel carries a datagram within the call that sends it, so a slow machine only probes less often.
+//!
+//! Network policy judges only the first packet of a connection. So an open pod of a policy node also
+//! gets datagrams that it never answers, each of which counts as a first packet. Not one may be lost.
 
 use std::collections::BTreeMap;
-use std::iter;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::{Mutex, MutexGuard};
 
-use azcni_lab::{Host, Node, Pod};
+use azcni_lab::{Node, Pod};
 
+use crate::datagrams::{arrivals, port_of, send, socket};
+use crate::policies::Access;
+use crate::report::Kind;
 use crate::sandboxes::RunningPod;
 
 /// If the kernel does put a datagram off, its answer is read two probes later.
@@ -33,7 +38,8 @@ struct ProbedPod {
     started: RunningPod,
     /// It keeps the pod's namespace alive.
     listener: UdpSocket,
-    paths: [Path; 2],
+    paths: Vec<Path>,
+    first_packets: Option<FirstPackets>,
 }
 
 struct Path {
@@ -43,13 +49,34 @@ struct Path {
     misses: u32,
 }
 
+struct FirstPackets {
+    sender: UdpSocket,
+    inbox: UdpSocket,
+    /// Each has its number as its stamp.
+    sent: u64,
+    /// One up to this number was sent before the last damage, and shows nothing.
+    stale: u64,
+    is_healthy: bool,
+    /// Those that were sent to a healthy pod, and have not come yet.
+    awaited: Vec<u64>,
+}
+
 impl Prober {
-    pub fn add(&self, started: &RunningPod, observer: &Node) {
-        let path =
-            |from, node: &Node| Path { from, caller: socket(node), is_healthy: false, misses: 0 };
-        let paths = [path("its node", started.pod.node()), path("another node", observer)];
-        let mut probed =
-            ProbedPod { started: started.clone(), listener: socket(&started.pod), paths };
+    pub fn add(&self, started: &RunningPod, observer: &Node, access: Option<Access>) {
+        let path = |from, node: &Node| Path {
+            from,
+            caller: socket(node, 0),
+            is_healthy: false,
+            misses: 0,
+        };
+        let mut paths = vec![path("its node", started.pod.node())];
+        if access.is_none_or(|it| it == Access::Open) {
+            paths.push(path("another node", observer));
+        }
+        let first_packets =
+            (access == Some(Access::Open)).then(|| FirstPackets::new(observer, &started.pod));
+        let listener = socket(&started.pod, 0);
+        let mut probed = ProbedPod { started: started.clone(), listener, paths, first_packets };
         let mut state = self.state();
         if state.damaging == 0 {
             probed.probe(state.damages);
@@ -74,23 +101,30 @@ impl Prober {
         (state.damaging, state.damages) = (state.damaging - 1, state.damages + 1);
         let paths = state.pods.values_mut().flat_map(|probed| &mut probed.paths);
         paths.for_each(|path| path.is_healthy = false);
+        state.pods.values_mut().flat_map(|it| &mut it.first_packets).for_each(FirstPackets::excuse);
         outcome
     }
 
-    /// Probes each pod once. Returns the healthy ones that have fallen silent, and towards whom.
-    pub fn probe(&self) -> Vec<(RunningPod, &'static str)> {
+    /// Probes each pod once. Returns the healthy ones that have failed, and how.
+    pub fn probe(&self) -> Vec<(RunningPod, Kind, String)> {
         let State { pods, damaging: 0, damages } = &mut *self.state() else { return Vec::new() };
-        let mut cut_off = Vec::new();
+        let mut failed = Vec::new();
         for probed in pods.values_mut() {
             probed.probe(*damages);
             for path in &mut probed.paths {
                 if path.is_healthy && path.misses > MOST_MISSES {
                     path.is_healthy = false;
-                    cut_off.push((probed.started.clone(), path.from));
+                    let what = format!("stopped answering {}", path.from);
+                    failed.push((probed.started.clone(), Kind::CutOff, what));
                 }
             }
+            if let Some(packets) = probed.first_packets.as_mut().filter(|it| it.has_lost_one()) {
+                packets.excuse();
+                let what = "did not get an allowed first packet".into();
+                failed.push((probed.started.clone(), Kind::Dropped, what));
+            }
         }
-        cut_off
+        failed
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -102,13 +136,11 @@ impl ProbedPod {
     /// It waits for nothing. Each probe bears the count of damages, so that a late answer from
     /// before one does not make the pod healthy.
     fn probe(&mut self, damages: u64) {
-        let to = (self.started.address, self.listener.local_addr().unwrap().port());
-        for path in &self.paths {
-            // With no route, the send itself fails.
-            let _ = path.caller.send_to(&damages.to_be_bytes(), to);
-        }
-        for (stamp, caller) in arrivals(&self.listener) {
-            let _ = self.listener.send_to(&stamp.to_be_bytes(), caller);
+        let to = (self.started.address, port_of(&self.listener));
+        self.paths.iter().for_each(|path| send(&path.caller, damages, to));
+        arrivals(&self.listener).for_each(|(stamp, caller)| send(&self.listener, stamp, caller));
+        if let Some(packets) = &mut self.first_packets {
+            packets.probe(self.started.address);
         }
         for path in &mut self.paths {
             let answers = arrivals(&path.caller).filter(|(stamp, _)| *stamp == damages).count();
@@ -118,16 +150,28 @@ impl ProbedPod {
     }
 }
 
-fn socket(host: &impl Host) -> UdpSocket {
-    let socket = host.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))).unwrap();
-    socket.set_nonblocking(true).unwrap();
-    socket
-}
+impl FirstPackets {
+    fn new(observer: &Node, pod: &Pod) -> Self {
+        let (sender, inbox) = (socket(observer, 0), socket(pod, 0));
+        Self { sender, inbox, sent: 0, stale: 0, is_healthy: false, awaited: Vec::new() }
+    }
 
-fn arrivals(socket: &UdpSocket) -> impl Iterator<Item = (u64, SocketAddr)> {
-    iter::from_fn(|| {
-        let mut stamp = [0; 8];
-        let (_, sender) = socket.recv_from(&mut stamp).ok()?;
-        Some((u64::from_be_bytes(stamp), sender))
-    })
+    fn probe(&mut self, address: Ipv4Addr) {
+        self.sent += 1;
+        send(&self.sender, self.sent, (address, port_of(&self.inbox)));
+        self.awaited.extend(self.is_healthy.then_some(self.sent));
+        for (number, _) in arrivals(&self.inbox) {
+            self.is_healthy |= number > self.stale;
+            self.awaited.retain(|awaited| *awaited != number);
+        }
+    }
+
+    fn has_lost_one(&self) -> bool {
+        self.awaited.first().is_some_and(|oldest| oldest + u64::from(MOST_MISSES) <= self.sent)
+    }
+
+    fn excuse(&mut self) {
+        (self.is_healthy, self.stale) = (false, self.sent);
+        self.awaited.clear();
+    }
 }

@@ -1,9 +1,10 @@
-//! Runs the probers of all nodes beside the calls, and turns a silent pod into a finding.
+//! Runs the probers of all nodes beside the calls, and turns what they see into findings.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use crate::node_policy::NodePolicy;
 use crate::report::Kind;
 use crate::sandboxes::{RunningPod, label};
 use crate::state::ChaosRun;
@@ -23,26 +24,37 @@ impl Drop for Probing<'_> {
 impl ChaosRun<'_> {
     /// Probes all running pods for as long as `work` lasts.
     pub fn probing<T>(&self, work: impl FnOnce() -> T) -> T {
-        let is_on = AtomicBool::new(true);
+        let is_on = &AtomicBool::new(true);
         thread::scope(|scope| {
-            let _probing = Probing(&is_on);
-            scope.spawn(|| {
-                while is_on.load(Ordering::SeqCst) {
-                    self.targets.iter().for_each(|target| self.probe_target(target));
-                    thread::sleep(BETWEEN_PROBES);
-                }
-            });
+            let _probing = Probing(is_on);
+            for target in &self.targets {
+                scope.spawn(move || {
+                    while is_on.load(Ordering::SeqCst) {
+                        self.probe_target(target);
+                        thread::sleep(BETWEEN_PROBES * self.plan.slowness());
+                    }
+                });
+            }
             work()
         })
     }
 
     fn probe_target(&self, target: &Target) {
-        for (RunningPod { pod, address, .. }, from) in target.prober.probe() {
+        for (RunningPod { pod, address, .. }, kind, what) in target.prober.probe() {
             // The address may be back already, and the pod be about to get its network again.
             if !self.holders().was_removed_lately(pod.node(), address) {
-                let what = format!("{} at {address} stopped answering {from}", label(&pod));
-                self.add_finding(target, Kind::CutOff, what);
+                self.add_finding(target, kind, format!("{} at {address} {what}", label(&pod)));
             }
         }
+        if let Some(policy) = &target.policy {
+            self.probe_denials(target, policy);
+        }
+    }
+
+    fn probe_denials(&self, target: &Target, policy: &NodePolicy) {
+        policy.denials.follow_flush(|| policy.has_table(&*target.node.try_read().ok()?));
+        let (sent, breaches) = policy.denials.probe();
+        self.report().denied_probes += sent;
+        breaches.into_iter().for_each(|what| self.add_finding(target, Kind::Exposed, what));
     }
 }

@@ -1,16 +1,11 @@
 //! What a run did and what it found.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
+use std::{array, fmt};
 
-/// The least that a run must do.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Plan {
-    pub seed: u64,
-    pub operations: usize,
-    pub kills: usize,
-}
+use crate::growth::{JUDGED_FROM, MEASURES, Usage, medians};
+use crate::plan::Plan;
 
 /// What a finding is about.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -22,6 +17,12 @@ pub enum Kind {
     Unreachable,
     /// A healthy pod fell silent, if only for a moment.
     CutOff,
+    /// A packet passed that network policy denies.
+    Exposed,
+    /// A healthy pod did not get a first packet that network policy allows.
+    Dropped,
+    /// A daemon uses ever more memory, threads or descriptors.
+    Growth,
     /// `azcnictl doctor` exited 0 while a pod had no network.
     Undiagnosed,
     /// Something of a dead pod is still in the kernel.
@@ -30,6 +31,9 @@ pub enum Kind {
     /// to another program.
     Other,
 }
+
+/// What is wrong with a node at one look. It may yet recover.
+pub(super) type Problems = Vec<(Kind, String)>;
 
 #[derive(Clone, Debug)]
 pub struct Finding {
@@ -47,6 +51,7 @@ pub struct Report {
     pub plan: Plan,
     pub elapsed: Duration,
     pub operations: Counts,
+    pub by_node: Counts,
     /// Calls that ended in an error, by verb and code. Under these faults some rightly do.
     pub errors: Counts,
     /// The last message of each of those.
@@ -57,7 +62,10 @@ pub struct Report {
     pub faults: Counts,
     /// Runs of doctor beside a pod with no network, by the outage.
     pub doctor_runs: Counts,
+    /// Each is of one node.
     pub audits: usize,
+    /// The longest that an audit waited for its node to be sound.
+    pub longest_recovery: Duration,
     /// Live pods that audits found sound, added up.
     pub probed: usize,
     /// Pods that were cut off because another writer had taken their address.
@@ -66,6 +74,12 @@ pub struct Report {
     pub leased_again: usize,
     /// The controller's writes to ARM, in which a repeat was looked for.
     pub controller_writes: usize,
+    pub denied_probes: usize,
+    /// The most that any daemon of each kind was seen to use.
+    pub peaks: BTreeMap<&'static str, Usage>,
+    /// What each spared daemon has used, by its kind and its node.
+    pub samples: BTreeMap<(&'static str, String), Vec<Usage>>,
+    pub is_growth_judged: bool,
     pub findings: Vec<Finding>,
     /// The state and the recent history of each node with a finding.
     pub dump: String,
@@ -91,8 +105,28 @@ impl Report {
         self.findings.is_empty() && self.met_plan()
     }
 
-    pub(super) fn met_plan(&self) -> bool {
-        self.operations.total() >= self.plan.operations && self.kills.total() >= self.plan.kills
+    fn met_plan(&self) -> bool {
+        self.plan.is_met(self.operations.total(), self.kills.total(), self.elapsed)
+    }
+
+    fn write_usage(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut row = |name: String, cells: [String; 4]| {
+            writeln!(f, "{name:<28}{}", cells.map(|cell| format!("{cell:>17}")).concat())
+        };
+        row("Daemons".into(), MEASURES.map(String::from))?;
+        for (daemon, peak) in &self.peaks {
+            row(format!("  any {daemon}, at most"), peak.map(|it| it.to_string()))?;
+        }
+        for ((daemon, node), samples) in &self.samples {
+            let Some([early, late]) = medians(samples) else { continue };
+            let cells = array::from_fn(|it| format!("{} to {}", early[it], late[it]));
+            row(format!("  {daemon} of {node}"), cells)?;
+        }
+        if self.samples.is_empty() || !self.is_growth_judged {
+            let minutes = JUDGED_FROM.as_secs() / 60;
+            writeln!(f, "Growth was not judged. That takes {minutes} minutes, and Kubernetes.")?;
+        }
+        Ok(())
     }
 }
 
@@ -101,9 +135,11 @@ impl fmt::Display for Report {
         writeln!(f, "{}", self.dump)?;
         self.messages.iter().try_for_each(|(what, text)| writeln!(f, "Last of {what}: {text}"))?;
         writeln!(f, "\nSeed {}, {} s", self.plan.seed, self.elapsed.as_secs())?;
-        let mut row = |name: &str, count: usize| writeln!(f, "{name:<50}{count:>7}");
+        self.write_usage(f)?;
+        let mut row = |name: &str, count: usize| writeln!(f, "{name:<56}{count:>9}");
         for (title, counts) in [
             ("Operations", &self.operations),
+            ("Operations, by node", &self.by_node),
             ("Operations that returned an error", &self.errors),
             ("Kills that landed", &self.kills),
             ("Stops that landed", &self.stops),
@@ -113,7 +149,9 @@ impl fmt::Display for Report {
             row(title, counts.total())?;
             counts.0.iter().try_for_each(|(what, count)| row(&format!("  {what}"), *count))?;
         }
-        row("Audits", self.audits)?;
+        row("Denied probes", self.denied_probes)?;
+        row("Audits of a node", self.audits)?;
+        row("  longest recovery, in seconds", self.longest_recovery.as_secs() as usize)?;
         row("  live pods probed", self.probed)?;
         row("  pods cut off, their address taken", self.cut_off)?;
         row("  addresses leased again at the end", self.leased_again)?;
@@ -124,6 +162,9 @@ impl fmt::Display for Report {
             ("Addresses that the controller added twice", Kind::AddedTwice),
             ("Unreachable pods", Kind::Unreachable),
             ("Healthy pods cut off", Kind::CutOff),
+            ("Denied packets that passed", Kind::Exposed),
+            ("Allowed first packets that were dropped", Kind::Dropped),
+            ("Measures of a daemon that grew", Kind::Growth),
             ("Outages that doctor missed", Kind::Undiagnosed),
             ("Leftovers of dead pods", Kind::Leftover),
             ("Other findings", Kind::Other),

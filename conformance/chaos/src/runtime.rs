@@ -8,15 +8,14 @@ use azcni_lab::{Call, Node, Pod, Reply, Running};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::holders::addresses_in;
+use crate::holders::{addresses_in, on_nics};
+use crate::policies::standing_name;
 use crate::report::Kind;
-use crate::sandboxes::{PTP, RunningPod, is_of_ptp, label};
+use crate::sandboxes::{NAMES, PTP, RunningPod, is_of_ptp, label};
 use crate::signals::{self, Stopped};
 use crate::state::ChaosRun;
 use crate::target::Target;
 
-/// Few enough that a name often comes back while its old sandbox lives.
-const NAMES: usize = 32;
 const MOST_PODS: usize = 18;
 const REMEMBERED: usize = 24;
 const DEL_TRIES: usize = 5;
@@ -36,6 +35,8 @@ pub(super) struct Worker<'a> {
     pub kill_rate: f64,
     /// If set, the next call is stopped for as long as this runs.
     during_next_call: Option<&'a dyn Fn()>,
+    /// The sandbox whose ADD is under way, on a node with network policy.
+    starting: Option<Pod>,
 }
 
 impl<'a> Worker<'a> {
@@ -46,7 +47,7 @@ impl<'a> Worker<'a> {
         random: &'a mut Rng,
         kill_rate: f64,
     ) -> Self {
-        Self { chaos, target, node, random, kill_rate, during_next_call: None }
+        Self { chaos, target, node, random, kill_rate, during_next_call: None, starting: None }
     }
 
     pub fn operate(&mut self) {
@@ -64,8 +65,12 @@ impl<'a> Worker<'a> {
             6..20 => self.check(),
             20..28 => self.late_del(),
             _ if self.chance(0.85) == is_short => {
-                let prefix = if of_ptp { PTP } else { "pod" };
-                let name = format!("{prefix}-{}", self.random.usize(..NAMES));
+                let number = self.random.usize(..NAMES);
+                let name = match (of_ptp, self.target.layout.policy) {
+                    (true, _) => format!("{PTP}-{number}"),
+                    (_, true) => standing_name(number),
+                    _ => format!("pod-{number}"),
+                };
                 self.start(&name);
             }
             _ => self.stop(),
@@ -78,14 +83,23 @@ impl<'a> Worker<'a> {
 
     /// Makes a sandbox and sends its ADD. If that fails or is killed, the sandbox ends.
     pub fn start(&mut self, name: &str) -> Option<RunningPod> {
-        let pod = self.node.pod(name);
+        let mut pod = self.node.pod(name);
+        if let Some(policy) = &self.target.policy {
+            policy.policies.adopt(&mut pod);
+            policy.denials.add(&pod);
+        }
         {
             let _no_gc = self.target.gc_lock.lock().unwrap();
             self.target.sandboxes().known.insert(pod.container.clone());
         }
+        self.starting = self.target.layout.policy.then(|| pod.clone());
         let reply = self.send_for("ADD", &pod, &self.target.call("ADD", &pod));
+        self.starting = None;
         // A killed ADD may have got as far as the address.
         let present = addresses_in(&pod);
+        if let Some(policy) = &self.target.policy {
+            policy.denials.aim(&pod, present.clone());
+        }
         // When `ptp` fails, it gives the address back and yet leaves it on the pod.
         if !is_of_ptp(&pod) || reply.as_ref().is_some_and(|reply| reply.status.success()) {
             self.chaos.register_addresses(self.target, &pod, &present);
@@ -106,7 +120,7 @@ impl<'a> Worker<'a> {
                 format!("{pod} was told {address}, has {present:?}"),
             );
         }
-        self.target.prober.add(&started, &self.chaos.observer);
+        self.target.prober.add(&started, &self.chaos.observer, self.target.access(&started.pod));
         let mut sandboxes = self.target.sandboxes();
         sandboxes.pending.remove(name);
         sandboxes.running.push(started.clone());
@@ -199,7 +213,7 @@ impl<'a> Worker<'a> {
     /// Ends the sandbox's namespace.
     pub fn end(&mut self, pod: Pod) {
         self.target.prober.remove(&pod);
-        self.chaos.holders().leave(&pod.container);
+        self.chaos.forget_sandbox(self.target, &pod.container);
         pod.unmount();
         self.target.note(format!("{} ended", label(&pod)));
         let mut sandboxes = self.target.sandboxes();
@@ -245,7 +259,9 @@ impl<'a> Worker<'a> {
     /// Makes one call. There is no reply if it was killed.
     fn send(&mut self, verb: &str, of_ptp: bool, subject: &str, call: &Call) -> Option<Reply> {
         let verb = &if of_ptp { format!("{verb} for {PTP}") } else { verb.to_owned() };
+        self.target.calls_left.fetch_sub(1, Ordering::SeqCst);
         self.chaos.report().operations.add(verb);
+        self.chaos.report().by_node.add(&format!("{}: {}", self.target.name, self.target.layout));
         self.target.note(format!("{verb} {subject} begins"));
         let running = call.start();
         let is_disturbed = self.disturb(verb, of_ptp, &running);
@@ -279,9 +295,19 @@ impl<'a> Worker<'a> {
             self.wait_part_of(verb);
             self.stop_for_a_while(&who, running.pid());
         } else {
+            self.probe_starting_pod();
             return false;
         }
         true
+    }
+
+    /// Sends denied probes at a random moment of an ADD, to every address that the pod could get.
+    /// Over many starts that covers each moment, at a fraction of what a stream of probes would cost.
+    fn probe_starting_pod(&mut self) {
+        let (Some(pod), Some(policy)) = (self.starting.take(), &self.target.policy) else { return };
+        let addresses = on_nics(self.node);
+        self.wait_part_of("ADD");
+        policy.denials.aim(&pod, addresses);
     }
 
     /// Waits for a random part of the time that this kind of call took last.
@@ -324,6 +350,13 @@ impl ChaosRun<'_> {
     #[track_caller]
     pub fn start(&self, at: usize, name: &str) -> RunningPod {
         self.without_faults(&self.targets[at], |worker| worker.start(name)).expect("the pod starts")
+    }
+
+    /// Ends a pod's sandbox on that node, with no DEL.
+    pub fn lose(&self, at: usize, RunningPod { pod, .. }: &RunningPod) {
+        let target = &self.targets[at];
+        target.sandboxes().running.retain(|it| it.pod.container != pod.container);
+        self.without_faults(target, |worker| worker.end(pod.clone()));
     }
 
     /// Acts as the runtime of a node, with no kills and no stops.

@@ -9,6 +9,9 @@ use serde_json::Value;
 /// What the names of `ptp`'s pods begin with.
 pub(super) const PTP: &str = "ptp";
 
+/// How many names a node's pods have. They are so few that one often comes back while its old sandbox lives.
+pub(super) const NAMES: usize = 32;
+
 /// A sandbox whose ADD succeeded.
 #[derive(Clone)]
 pub struct RunningPod {
@@ -19,7 +22,7 @@ pub struct RunningPod {
 
 #[derive(Default)]
 pub(super) struct Sandboxes {
-    /// RunningPod pods that no call is at work on.
+    /// Running pods that no call is at work on.
     pub running: Vec<RunningPod>,
     /// The containers that a GC would list, those being started or stopped included.
     pub known: BTreeSet<String>,

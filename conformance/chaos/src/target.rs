@@ -1,11 +1,12 @@
-//! One node of the run: its layout, its agent, the calls that it gets, and its journal.
+//! One node of the run: its daemons, the calls that it gets, and its journal.
 
 use std::fmt::Display;
+use std::mem;
 use std::net::Ipv4Addr;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Mutex, MutexGuard, RwLock};
-use std::time::{Instant, SystemTime};
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::time::{Duration, Instant, SystemTime};
 
 use azcni_cluster::{ApiClient, ApiServer};
 use azcni_emulator::{SUBNET, Spec};
@@ -14,7 +15,11 @@ use azcni_lab::{Agent, Call, DURABLE, Host, Lab, Node, Pod, Running, mounts};
 use ipnetwork::Ipv4Network;
 use serde_json::{Value, json};
 
+use crate::layout::Layout;
+use crate::node_policy::NodePolicy;
 use crate::other_programs;
+use crate::plan::Plan;
+use crate::policies::Access;
 use crate::prober::Prober;
 use crate::sandboxes::{PTP, RunningPod, Sandboxes, is_of_ptp};
 
@@ -24,15 +29,25 @@ pub(super) const WARM: usize = 6;
 const PROVIDED: usize = 12;
 /// What the primary NIC of two can hold, so that pods spill to the second.
 const ON_FIRST_OF_TWO: usize = 5;
+/// The folders of the installer and of `azcnictl`.
+const FOLDERS: [(&str, &str); 3] = [
+    ("AZCNI_BIN_DIR", "/run/host/bin"),
+    ("AZCNI_CONF_DIR", "/run/host/net.d"),
+    ("AZCNI_HOST_ROOT", "/run/host"),
+];
+/// What an installer that stays must put back.
+pub(super) const INSTALLED: [&str; 2] =
+    ["/run/host/net.d/09-azcni.conflist", "/run/host/bin/azcni"];
+/// Of a daemon's log, in a dump.
+const LAST_LINES: usize = 2000;
 
-/// A kind of node.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    pub mode: &'static str,
-    pub agent: bool,
-    pub two_nics: bool,
-    /// Some of its pods are the reference plugin's, with addresses from `azcni-ipam`.
-    pub ptp: bool,
+/// What a node is told of the run when it boots.
+pub(super) struct Surroundings<'a> {
+    pub api: Option<&'a ApiServer>,
+    pub observer: &'a Node,
+    pub imds_url: &'a Value,
+    pub calls_left: Arc<AtomicIsize>,
+    pub plan: Plan,
 }
 
 pub(super) struct Target {
@@ -41,8 +56,13 @@ pub(super) struct Target {
     /// Read over each step, and written by a reboot.
     pub node: RwLock<Node>,
     pub agent: Mutex<Option<Agent>>,
-    /// Its agent's, if that asks a controller.
-    pub account: Option<ApiClient>,
+    /// One that stays, on a spared node.
+    pub installer: Mutex<Option<Agent>>,
+    pub policy: Option<NodePolicy>,
+    /// In its round. The nodes of the main cluster share the count.
+    pub calls_left: Arc<AtomicIsize>,
+    /// Addresses of its NIC that a machine outside the lab holds until its next audit has passed.
+    pub taken_outside: Mutex<Vec<Ipv4Addr>>,
     /// The times in which the run may have undone a write to its NICs.
     pub undoings: Mutex<Vec<Range<Instant>>>,
     /// Held over a GC and to make a sandbox, so no list lacks a sandbox that is being started.
@@ -54,49 +74,61 @@ pub(super) struct Target {
     /// How many of its processes are stopped just now.
     pub stopped: AtomicUsize,
     pub prober: Prober,
+    /// Its agent's, if that asks a controller.
+    account: Option<ApiClient>,
+    metadata_interval: Duration,
     keys: Value,
     sandboxes: Mutex<Sandboxes>,
-    journal: Mutex<Vec<String>>,
+    /// Of the last round, and of this one.
+    journal: Mutex<[Vec<String>; 2]>,
 }
 
 impl Target {
-    /// With an API server, the node has no rights in Azure, and its agent asks the controller.
-    pub fn boot(lab: &Lab, layout: Layout, imds_url: &Value, api: Option<&ApiServer>) -> Self {
-        let provided = if layout.agent { 0 } else { PROVIDED };
-        let node = if layout.two_nics {
-            let third = u8::try_from(8 + lab.vnet().vms.len()).unwrap();
-            let subnet = Ipv4Network::new(Ipv4Addr::new(10, 0, third, 0), 24).unwrap();
-            let secondaries = provided.min(ON_FIRST_OF_TWO);
-            let node = lab.node_with(Spec { subnet, secondaries, ..Spec::default() });
-            lab.azure.leave_free(subnet, ON_FIRST_OF_TWO - secondaries);
-            node.add_nic(SUBNET, provided - secondaries);
-            node
-        } else {
-            lab.node(provided)
-        };
-        other_programs::start(&node);
-        let account = api.map(|api| {
+    pub fn boot(lab: &Lab, layout: Layout, around: Surroundings) -> Self {
+        let Surroundings { api, observer, imds_url, calls_left, plan } = around;
+        let node = boot_vm(lab, layout);
+        let name = node.vm().name;
+        other_programs::start(&node, plan.flows().start);
+        let account = api.filter(|_| layout.controller).map(|api| {
             api.register(&node);
-            api.as_agent(&node.vm().name)
+            api.as_agent(&name)
         });
+        let policy = api.filter(|_| layout.policy).map(|it| NodePolicy::start(it, &node, observer));
         let target = Self {
-            name: node.vm().name,
+            name,
             layout,
             agent: Mutex::default(),
+            installer: Mutex::default(),
+            policy,
+            calls_left,
+            taken_outside: Mutex::default(),
             account,
+            metadata_interval: plan.metadata_interval(),
             undoings: Mutex::default(),
             gc_lock: Mutex::default(),
             old_copy: node.azure.other_writer().read().into(),
-            keys: json!({"mode": layout.mode, "ipMasq": true, "blockMetadata": true, "imdsUrl": imds_url}),
+            keys: json!({
+                "mode": layout.mode, "ipMasq": true, "blockMetadata": true, "imdsUrl": imds_url,
+                "networkPolicy": layout.policy,
+            }),
             others: Mutex::default(),
             stopped: AtomicUsize::default(),
             prober: Prober::default(),
             sandboxes: Mutex::default(),
             journal: Mutex::default(),
-            node: node.into(),
+            node: node.clone().into(),
         };
-        *target.agent.lock().unwrap() = target.new_agent(&target.node());
+        *target.agent.lock().unwrap() = target.new_agent(&node);
+        *target.installer.lock().unwrap() = layout.spared.then(|| {
+            let launch = node.installer(&target.installer_flags());
+            FOLDERS.iter().fold(launch, |launch, (name, path)| launch.env(name, path)).start()
+        });
         target
+    }
+
+    /// What the policies allow this pod, on a node that enforces them.
+    pub fn access(&self, pod: &Pod) -> Option<Access> {
+        self.layout.policy.then(|| Access::of(&pod.name))
     }
 
     /// For use between rounds, when no reboot can come.
@@ -111,7 +143,8 @@ impl Target {
     pub fn new_agent(&self, node: &Node) -> Option<Agent> {
         let flags = format!(
             "--pool elastic --warm {WARM} --first-claim 20 --max-pods 32 --release-after 2s \
-             --metadata-interval 250ms"
+             --metadata-interval {}ms",
+            self.metadata_interval.as_millis()
         );
         let Some(account) = &self.account else {
             return self.layout.agent.then(|| node.agent(&flags).start());
@@ -127,20 +160,22 @@ impl Target {
         outcome
     }
 
-    /// The installer, with the settings that the calls have.
+    /// An installer that exits when it is done.
     pub fn start_installer(&self, node: &Node) -> Running {
-        let (mode, imds) = (self.layout.mode, text(&self.keys["imdsUrl"]));
-        let flags = format!("--once --timeout 1s --mode {mode} --imds-url {imds}");
+        let flags = format!("--once --timeout 1s {}", self.installer_flags());
         self.start_product(node, "azcni-install", &flags)
+    }
+
+    /// The settings that the calls have.
+    fn installer_flags(&self) -> String {
+        let (mode, imds) = (self.layout.mode, text(&self.keys["imdsUrl"]));
+        let policy = if self.layout.policy { "--network-policy" } else { "" };
+        format!("--mode {mode} --imds-url {imds} {policy}")
     }
 
     pub fn start_product(&self, node: &Node, binary: &str, arguments: &str) -> Running {
         let mut command = node.command(format!("{}/{binary}", mounts::PRODUCT));
-        command.args(arguments.split_whitespace()).envs([
-            ("AZCNI_BIN_DIR", "/run/host/bin"),
-            ("AZCNI_CONF_DIR", "/run/host/net.d"),
-            ("AZCNI_HOST_ROOT", "/run/host"),
-        ]);
+        command.args(arguments.split_whitespace()).envs(FOLDERS);
         Running::start(node, command, &[])
     }
 
@@ -179,21 +214,24 @@ impl Target {
         let (seconds, millis) = (now.as_secs(), now.subsec_millis());
         let [hour, minute, second] = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60];
         let line = format!("{hour:02}:{minute:02}:{second:02}.{millis:03} {what}");
-        self.journal.lock().unwrap().push(line);
+        self.journal.lock().unwrap()[1].push(line);
     }
 
-    pub fn clear_journal(&self) {
-        self.journal.lock().unwrap().clear();
+    /// Keeps the last round's too, since a finding can come just after this one has begun.
+    pub fn begin_journal(&self) {
+        let [last, current] = &mut *self.journal.lock().unwrap();
+        *last = mem::take(current);
     }
 
     /// All that helps to explain a finding.
     pub fn dump(&self) -> String {
         let node = self.node();
-        let log = self.agent.lock().unwrap().as_ref().map(Agent::log).unwrap_or_default();
         let nics: Vec<_> = node.vm().nics.into_iter().map(|nic| nic.secondaries).collect();
         let mut parts = vec![
-            ("since the last audit", self.journal.lock().unwrap().join("\n")),
-            ("the agent's log", log),
+            ("the last two rounds", self.journal.lock().unwrap().concat().join("\n")),
+            ("the agent's log", end_of_log(&self.agent)),
+            ("the installer's log", end_of_log(&self.installer)),
+            ("the engine's log", self.policy.iter().map(|it| end_of_log(&it.engine)).collect()),
             ("the NICs in Azure", format!("{nics:?}")),
             ("the ledger", node.read(azcni_lab::LEDGER)),
             ("the record", node.read(&record_path())),
@@ -208,8 +246,27 @@ impl Target {
         parts.extend(tools.map(|line| (line, node.run(line))));
         let Self { name, layout, .. } = self;
         let titled = parts.iter().map(|(title, text)| format!("--- {name}: {title}\n{text}\n"));
-        format!("=== {name}: {layout:?}\n{}", titled.collect::<String>())
+        format!("=== {name}: {layout}\n{}", titled.collect::<String>())
     }
+}
+
+fn boot_vm(lab: &Lab, layout: Layout) -> Node {
+    let provided = if layout.agent { 0 } else { PROVIDED };
+    if !layout.two_nics {
+        return lab.node(provided);
+    }
+    let third = u8::try_from(8 + lab.vnet().vms.len()).unwrap();
+    let subnet = Ipv4Network::new(Ipv4Addr::new(10, 0, third, 0), 24).unwrap();
+    let secondaries = provided.min(ON_FIRST_OF_TWO);
+    let node = lab.node_with(Spec { subnet, secondaries, ..Spec::default() });
+    lab.azure.leave_free(subnet, ON_FIRST_OF_TWO - secondaries);
+    node.add_nic(SUBNET, provided - secondaries);
+    node
+}
+
+fn end_of_log(daemon: &Mutex<Option<Agent>>) -> String {
+    let log = daemon.lock().unwrap().as_ref().map(Agent::log).unwrap_or_default();
+    log.split_inclusive('\n').skip(log.lines().count().saturating_sub(LAST_LINES)).collect()
 }
 
 /// The agent's record of its claims and releases.

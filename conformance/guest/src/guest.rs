@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::dhcp;
 use crate::files::Kernel;
-use crate::qemu::{self, Boot, Outcome, Qemu, STAGED};
+use crate::qemu::{self, Boot, Outcome, Qemu, STAGED, Size};
 use crate::relay::{self, ENDPOINTS};
 
 /// An emulated processor is slow, and slower still on a busy machine.
@@ -29,6 +29,7 @@ pub struct Guest {
     /// Dropped before `node`, whose servers cannot be stopped from one of the relay's tasks.
     _relay: relay::Relay,
     node: Node,
+    size: Size,
 }
 
 impl Guest {
@@ -38,7 +39,8 @@ impl Guest {
         let relay = relay::start(lab, &node);
         dhcp::serve(lab);
         let files = relay.files.clone();
-        let guest = Self { node, qemu: RefCell::default(), _relay: relay };
+        let size = Size { processors: 1, mebibytes: 1024 };
+        let guest = Self { node, size, qemu: RefCell::default(), _relay: relay };
         guest.add_nic(SUBNET, secondaries);
         guest.node.azure.add_optional_properties();
 
@@ -53,6 +55,13 @@ impl Guest {
             guest.stage(&format!("/opt/azcni/bin/{name}"), binary);
         }
         guest
+    }
+
+    /// Gives it the memory for a lab of its own, and two processors, so that calls truly overlap.
+    #[must_use]
+    pub fn with_room_for_a_lab(mut self) -> Self {
+        self.size = Size { processors: 2, mebibytes: 3072 };
+        self
     }
 
     /// The VM as Azure knows it: its NICs, its wireserver and its requests. Nothing runs there.
@@ -127,7 +136,7 @@ impl Guest {
 
     fn boot(&self, boot: &Boot) {
         self.qemu.take();
-        self.qemu.replace(Some(Qemu::start(&self.node, boot)));
+        self.qemu.replace(Some(Qemu::start(&self.node, boot, self.size)));
     }
 
     /// Runs a script under `sh -e`, as root, with every endpoint emulated, whatever its outcome.

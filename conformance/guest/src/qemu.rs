@@ -40,6 +40,12 @@ pub(super) enum Boot {
     System,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Size {
+    pub processors: usize,
+    pub mebibytes: usize,
+}
+
 pub(super) struct Qemu {
     node: Node,
     process: Child,
@@ -48,10 +54,11 @@ pub(super) struct Qemu {
 
 impl Qemu {
     /// Returns once the guest's shell answers. QEMU's files are among those of `node`.
-    pub(super) fn start(node: &Node, boot: &Boot) -> Self {
+    pub(super) fn start(node: &Node, boot: &Boot, size: Size) -> Self {
         let is_arm64 = matches!(boot, Boot::Kernel(Kernel::Arm64));
         let mut command = if is_arm64 { arm64_machine() } else { x86_machine() };
         add_common_devices(&mut command);
+        command.args(["-smp", &size.processors.to_string(), "-m", &size.mebibytes.to_string()]);
         match boot {
             Boot::Kernel(kernel) => load_kernel(&mut command, node, *kernel),
             Boot::ImageBuild => load_kernel(&mut command, node, Kernel::Linux6_1),
@@ -168,7 +175,7 @@ fn arm64_machine() -> Command {
 /// With `-nodefaults` and `-nic none`, a machine has no network until a tap is attached.
 fn add_common_devices(command: &mut Command) {
     let options = format!(
-        "-accel tcg -m 1024 -nodefaults -no-user-config -nic none -display none
+        "-accel tcg -nodefaults -no-user-config -nic none -display none
          -no-reboot -uuid {UUID} -smbios type=3,asset={AZURE_ASSET_TAG} -serial file:{CONSOLE}
          -chardev stdio,id=shell,signal=off -device virtio-serial-pci
          -device virtserialport,chardev=shell"

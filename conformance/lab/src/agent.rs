@@ -1,4 +1,4 @@
-//! The real `azcni-agent`, `azcni-controller` or `azcni-policy`, running on a node.
+//! The real `azcni-agent`, `azcni-controller`, `azcni-policy` or `azcni-install`, running on a node.
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
@@ -65,6 +65,11 @@ impl Node {
     pub fn policy_engine(&self, flags: &str) -> Launch {
         let launch = self.launch(mounts::PRODUCT, "azcni-policy", POLICY_LISTEN, flags);
         launch.env("AZCNI_NODE_NAME", &self.vm().name)
+    }
+
+    /// Prepares an installer that stays. It has no pages.
+    pub fn installer(&self, flags: &str) -> Launch {
+        self.launch(mounts::PRODUCT, "azcni-install", "", flags)
     }
 
     fn launch(&self, folder: &str, program: &'static str, listen: &str, flags: &str) -> Launch {

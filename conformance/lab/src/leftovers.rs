@@ -54,6 +54,34 @@ pub fn find(node: &Node, routes: &[Value], live: &[LivePod]) -> Vec<String> {
     faults
 }
 
+/// Describes each element of the policy engine's table that belongs to none of `live`. It suits a
+/// node whose policies select no other node's pod that has an address in this node's subnets.
+pub fn in_policy_table(node: &Node, live: &[LivePod]) -> Vec<String> {
+    let ruleset: Value = serde_json::from_str(&node.run("nft -j list ruleset")).unwrap();
+    let sets = items(&ruleset["nftables"]).flat_map(|object| [&object["set"], &object["map"]]);
+    let nics = node.vm().nics;
+    let is_here = |word: &String| {
+        word.parse().is_ok_and(|address| nics.iter().any(|nic| nic.subnet.contains(address)))
+    };
+    let mut faults = Vec::new();
+    for set in sets.filter(|set| set["table"] == "azcni-policy") {
+        let (name, count) = (text(&set["name"]), items(&set["elem"]).count());
+        // `nft` prints the links of a pair in another byte order, so these are only counted.
+        if name == "hairpin" && count > live.len() {
+            faults.push(format!("{} live pods have {count} elements of hairpin", live.len()));
+        }
+        for element in items(&set["elem"]) {
+            let words = words(element);
+            let is_per_pod = ["ingress", "egress"].contains(&name)
+                || name.starts_with("pods_") && words.iter().any(is_here);
+            if is_per_pod && !words.iter().any(|it| live.iter().any(|pod| pod.is_named_by(it))) {
+                faults.push(format!("no live pod has the element {element} of {name}"));
+            }
+        }
+    }
+    faults
+}
+
 fn element_faults(node: &Node, live: &[LivePod], is_dead: impl Fn(&str) -> bool) -> Vec<String> {
     let ruleset: Value = serde_json::from_str(&node.run("nft -j list ruleset")).unwrap();
     let sets = items(&ruleset["nftables"]).flat_map(|object| [&object["set"], &object["map"]]);

@@ -97,9 +97,14 @@ impl ApiServer {
     /// engine's role. The chart must be installed with `networkPolicy.enabled`.
     #[track_caller]
     pub fn policy_engine(&self, node: &Node, flags: &str) -> Launch {
+        let kubeconfig = self.as_policy_engine().write_kubeconfig(node, "azcni-policy");
+        node.policy_engine(flags).env("KUBECONFIG", &kubeconfig)
+    }
+
+    #[track_caller]
+    pub fn as_policy_engine(&self) -> ApiClient {
         let binding = self.get(POLICY_BINDING);
-        let account = self.as_account(text(&binding["subjects"][0]["name"]), &Value::Null);
-        node.policy_engine(flags).env("KUBECONFIG", &account.write_kubeconfig(node, "azcni-policy"))
+        self.as_account(text(&binding["subjects"][0]["name"]), &Value::Null)
     }
 
     /// Who holds the controller's Lease.

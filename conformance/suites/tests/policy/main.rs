@@ -14,6 +14,7 @@
 //! | `switching` | Policy is turned on and off under open connections |
 //! | `release` | The engine's lock, and its rights while Helm rolls it away |
 //! | `migration` | Pods that Azure CNI v1 started |
+//! | `chaos` | The chaos run's auditor sees planted faults of policy |
 //! | `kubelets` | The shipped chart, on a whole cluster |
 
 #![allow(
@@ -25,6 +26,7 @@
 )]
 
 mod analyzer;
+mod chaos;
 mod corners;
 mod drops;
 mod explain;

@@ -1,22 +1,22 @@
 //! A short chaos run, and faults planted to show that its auditor sees them.
 
+use std::fs::File;
+use std::process;
 use std::time::{Duration, Instant};
 
-use azcni_chaos::{ChaosRun, Kind, Layout, Plan, added_twice};
+use azcni_chaos::{ChaosRun, Kind, Layout, Plan, STANDALONE, Usage, added_twice, growth, usage_of};
 use azcni_emulator::{Behaviour, Op, Request};
 use azcni_lab::{Host, LEDGER, sealed, within};
 use serde_json::json;
 
 /// With no agent, nothing undoes what a test plants.
-const NODES: [Layout; 2] = [
-    Layout { mode: "transparent", agent: false, two_nics: false, ptp: true },
-    Layout { mode: "bridge", agent: false, two_nics: false, ptp: false },
-];
+const NODES: [Layout; 2] =
+    [Layout { ptp: true, ..Layout::PLAIN }, Layout { mode: "bridge", ..Layout::PLAIN }];
 
 /// Lets `plant` at two nodes, and expects a finding of this kind with each text that it returns.
 fn finds(kind: Kind, plant: impl FnOnce(&ChaosRun) -> Vec<String>) {
     sealed(|lab| {
-        let chaos = ChaosRun::boot(lab, &NODES);
+        let chaos = ChaosRun::boot(lab, &NODES, Plan::default());
         let expected = plant(&chaos);
         let report = chaos.finish();
         for text in expected {
@@ -30,7 +30,8 @@ fn finds(kind: Kind, plant: impl FnOnce(&ChaosRun) -> Vec<String>) {
 #[test]
 fn a_short_chaos_run_finds_nothing() {
     sealed(|lab| {
-        let report = azcni_chaos::run(lab, Plan { seed: 1, operations: 300, kills: 20 });
+        let plan = Plan { seed: 1, operations: 300, kills: 20, ..Plan::default() };
+        let report = azcni_chaos::run(lab, &STANDALONE, plan);
         assert!(report.passed(), "{report}");
         let done =
             [report.faults.total(), report.doctor_runs.total(), report.probed, report.leased_again];
@@ -204,4 +205,44 @@ fn the_auditor_catches_a_claim_that_was_made_twice_or_made_again_after_its_relea
         assert!(found.len() == 1 && found[0].starts_with("azcni-a"), "{found:?}");
         assert_eq!(added_twice(writes, &[second(3)..second(3)]), [""; 0]);
     }
+}
+
+/// Half an hour of samples, as a function of the minute.
+fn half_an_hour(usage: impl Fn(u64) -> Usage) -> Vec<String> {
+    growth(&(0..360).map(|sample| usage(sample / 12)).collect::<Vec<_>>())
+}
+
+#[test]
+fn the_auditor_catches_a_slow_leak_of_memory_threads_or_descriptors() {
+    let memory = half_an_hour(|minute| [17_000 + 50 * minute, 2000 + 50 * minute, 4, 20]);
+    assert_eq!(memory, ["grew from 2650 to 3200 anonymous KiB"]);
+    let mappings = half_an_hour(|minute| [17_000 + 300 * minute, 2000, 4, 20]);
+    assert_eq!(mappings, ["grew from 20900 to 24200 resident KiB"]);
+    let handles = half_an_hour(|minute| [17_000, 2000, 4 + minute / 5, 20 + minute / 5]);
+    assert_eq!(handles, ["grew from 6 to 8 threads", "grew from 22 to 24 descriptors"]);
+    assert_eq!(growth(&[[1; 4]; 3]), ["has too few samples"]);
+}
+
+#[test]
+fn warming_up_bursts_of_work_and_outages_are_no_growth() {
+    let warming = half_an_hour(|minute| [17_000, 2000, 4, 20].map(|it| it * minute.min(7) / 7));
+    let bursts = half_an_hour(|minute| {
+        [17_000, 2000, 4, 20].map(|it| if minute > 20 && minute % 2 == 0 { 3 * it } else { it })
+    });
+    let outage = half_an_hour(|minute| [17_000, 2000, 4, if minute < 12 { 20 } else { 24 }]);
+    assert_eq!([warming, bursts, outage].concat(), [""; 0]);
+}
+
+#[test]
+fn a_sample_shows_what_a_process_has_taken() {
+    // Sealed, so that no other test's threads and files are in this process.
+    sealed(|_| {
+        let before = usage_of(process::id()).unwrap();
+        let memory = std::hint::black_box(vec![1_u8; 8 << 20]);
+        let files = [(); 5].map(|()| File::open("/dev/null").unwrap());
+        let after = std::thread::spawn(|| usage_of(process::id())).join().unwrap().unwrap();
+        let taken: Usage = std::array::from_fn(|it| after[it].saturating_sub(before[it]));
+        assert!(taken[0] > 7000 && taken[1] > 7000 && after[2] > 1 && taken[3] == 5, "{taken:?}");
+        drop((memory, files));
+    });
 }
