@@ -11,7 +11,7 @@ use azcni_lab::{Reply, Running};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-const CLEAN_UP: &[u8] = b"azcni-clean-up\0";
+const CLEAN_UP: &[u8] = b"azcni-clean-up\n";
 /// A process stops only once the system call that it is in has returned.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
@@ -69,8 +69,11 @@ pub(super) fn kill_clean_up() -> bool {
     let entries = fs::read_dir("/proc").unwrap().flatten();
     let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let is_clean_up =
-        |id: &u32| fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|it| it.starts_with(CLEAN_UP));
-    ids.filter(is_clean_up).max().and_then(Stopped::new).map(Stopped::kill).is_some()
+        |id: &u32| fs::read(format!("/proc/{id}/comm")).is_ok_and(|it| it == CLEAN_UP);
+    // One that has ended keeps its name until it is reaped.
+    let is_alive = |id: &u32| state(Pid::from_raw(id.cast_signed())).is_some_and(|it| it != 'Z');
+    let newest = ids.filter(is_clean_up).filter(is_alive).max();
+    newest.and_then(Stopped::new).map(Stopped::kill).is_some()
 }
 
 fn state(pid: Pid) -> Option<char> {
