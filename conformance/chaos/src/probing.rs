@@ -41,6 +41,10 @@ impl ChaosRun<'_> {
 
     fn probe_target(&self, target: &Target) {
         for (RunningPod { pod, address, .. }, kind, what) in target.prober.probe() {
+            // The virtual machines' kernels rename only a link that is down.
+            if self.plan.is_emulated && target.sandboxes().has_shared_its_name(&pod) {
+                continue;
+            }
             // The address may be back already, and the pod be about to get its network again.
             if !self.holders().was_removed_lately(pod.node(), address) {
                 self.add_finding(target, kind, format!("{} at {address} {what}", label(&pod)));

@@ -90,7 +90,7 @@ impl<'a> Worker<'a> {
         }
         {
             let _no_gc = self.target.gc_lock.lock().unwrap();
-            self.target.sandboxes().known.insert(pod.container.clone());
+            self.target.sandboxes().begin(&pod);
         }
         self.starting = self.target.layout.policy.then(|| pod.clone());
         let reply = self.send_for("ADD", &pod, &self.target.call("ADD", &pod));
@@ -217,7 +217,7 @@ impl<'a> Worker<'a> {
         pod.unmount();
         self.target.note(format!("{} ended", label(&pod)));
         let mut sandboxes = self.target.sandboxes();
-        sandboxes.known.remove(&pod.container);
+        sandboxes.end(&pod);
         sandboxes.ended.push(pod);
         let surplus = sandboxes.ended.len().saturating_sub(REMEMBERED);
         sandboxes.ended.drain(..surplus);

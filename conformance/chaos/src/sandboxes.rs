@@ -1,6 +1,6 @@
 //! What a node's runtime knows of its sandboxes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use azcni_lab::Pod;
@@ -32,6 +32,29 @@ pub(super) struct Sandboxes {
     pub pending: BTreeSet<String>,
     /// How many pods the node is heading for.
     pub wanted: usize,
+    /// By container: each sandbox's name, and whether another has had that name at the same time.
+    names: BTreeMap<String, (String, bool)>,
+}
+
+impl Sandboxes {
+    pub fn begin(&mut self, pod: &Pod) {
+        let mut is_shared = false;
+        for (_, was_shared) in self.names.values_mut().filter(|(name, _)| *name == pod.name) {
+            (*was_shared, is_shared) = (true, true);
+        }
+        self.names.insert(pod.container.clone(), (pod.name.clone(), is_shared));
+        self.known.insert(pod.container.clone());
+    }
+
+    pub fn end(&mut self, pod: &Pod) {
+        self.names.remove(&pod.container);
+        self.known.remove(&pod.container);
+    }
+
+    /// If so, the name of its host link may move between the two at any time.
+    pub fn has_shared_its_name(&self, pod: &Pod) -> bool {
+        self.names.get(&pod.container).is_some_and(|(_, is_shared)| *is_shared)
+    }
 }
 
 pub(super) fn is_of_ptp(pod: &Pod) -> bool {
