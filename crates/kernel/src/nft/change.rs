@@ -82,13 +82,13 @@ impl Namespace {
             // The kernel lists the chains of every table of the family.
             let chains = self.nft_list(ask(GetChain))?;
             let chains = chains.iter().filter(|it| it.text(NFTA_CHAIN_TABLE) == table.0);
-            found.chains.extend(chains.map(|it| it.text(NFTA_CHAIN_NAME).into()));
+            found.chains.extend(chains.map(|it| it.text(NFTA_CHAIN_NAME)));
             for set in self.nft_list(ask(GetSet))? {
                 let has = |flag| set.number(NFTA_SET_FLAGS).is_some_and(|flags| flags & flag != 0);
                 let names = if has(libc::NFT_SET_MAP) { &mut found.maps } else { &mut found.sets };
                 // An anonymous set goes with its rule.
                 if !has(libc::NFT_SET_ANONYMOUS) {
-                    names.insert(set.text(NFTA_SET_NAME).into());
+                    names.insert(set.text(NFTA_SET_NAME));
                 }
             }
             std::io::Result::Ok(Some(found))
