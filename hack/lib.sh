@@ -198,6 +198,8 @@ build_static() {
   musl=${target%-gnu}-musl
   if have musl-gcc && [[ -d $(rustc --print sysroot)/lib/rustlib/$musl ]]; then target=$musl; fi
   target=${CROSS_TARGET:-$target}
+  # A panic aborts, and a stripped binary's backtrace has no names, so nothing reads unwind tables.
+  [[ $profile != compact ]] || flags+=" -C force-unwind-tables=no"
   # A position-independent plugin would relocate itself at every call, and it listens on no socket.
   [[ $profile != release ]] || flags+=" -C relocation-model=static"
   # With no explicit target, the flags would reach the proc-macro crates too, and break them.

@@ -3,6 +3,7 @@
 mod publish;
 
 use std::path::Path;
+use std::process::Command;
 
 use azcni_lab::{Host, Node, sealed};
 use azcni_suites::tools::{CHECKOUT, printed};
@@ -50,6 +51,15 @@ fn the_image_is_labelled_and_starts_the_installer() {
             assert!(label(name).as_str().is_some_and(|text| !text.is_empty()), "{name}");
         }
     });
+}
+
+/// Every new node downloads it before its first pod can start.
+#[test]
+fn the_image_is_at_most_15_6_mb_compressed() {
+    let gzip = Command::new("gzip").arg("--stdout").arg(archive()).output().unwrap();
+    assert!(gzip.status.success(), "{}", String::from_utf8_lossy(&gzip.stderr));
+    let size = gzip.stdout.len();
+    assert!(size <= 15_600_000, "it has {size} bytes; see \"Size\" in docs/releasing.md");
 }
 
 #[test]
