@@ -38,7 +38,10 @@ pub async fn connect(
             // Such a caller backs off by itself. kube would first try a 503 ten times in five seconds.
             Login::Renewed => {
                 config.default_retry = false;
-                config.connect_timeout = Some(CONNECT_TIMEOUT);
+                // The limit would cover a name's look-up, which takes as long to give up on one server.
+                if config.cluster_url.host().is_some_and(is_address) {
+                    config.connect_timeout = Some(CONNECT_TIMEOUT);
+                }
             }
         }
         client(config)
@@ -66,4 +69,17 @@ fn client(config: Config) -> Result<Client, String> {
         }
         other => describe(&other),
     })
+}
+
+fn is_address(host: &str) -> bool {
+    host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_is_no_address() {
+        let found = ["10.96.0.1", "[fd00::1]", "api.example"].map(super::is_address);
+        assert_eq!(found, [true, true, false]);
+    }
 }

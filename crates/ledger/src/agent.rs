@@ -86,11 +86,18 @@ impl AgentStatus {
 impl Refusals {
     pub fn note(&mut self, who: &str, now: BootTime) {
         self.total = self.total.saturating_add(1);
-        self.note_waiting(who, now);
+        self.note_at(who, now);
     }
 
-    /// For an ADD that has not failed yet.
+    /// For an ADD that has not failed yet. Its later tries change nothing, since each change of the
+    /// ledger wakes the agent, which wakes that ADD.
     pub fn note_waiting(&mut self, who: &str, now: BootTime) {
+        if self.recent.get(who).is_none_or(|&at| now.since(at) > STILL_WAITING / 3) {
+            self.note_at(who, now);
+        }
+    }
+
+    fn note_at(&mut self, who: &str, now: BootTime) {
         self.recent.retain(|_, &mut at| now.since(at) < STILL_WAITING);
         self.recent.insert(who.into(), now);
     }
@@ -101,5 +108,21 @@ impl Refusals {
 
     pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_later_tries_of_a_waiting_add_change_nothing() {
+        let mut refusals = Refusals::default();
+        refusals.note_waiting("a/b", BootTime(0));
+        let first = refusals.clone();
+        refusals.note_waiting("a/b", BootTime(5_000_000));
+        assert_eq!(refusals, first);
+        refusals.note_waiting("a/b", BootTime(20_000_000));
+        assert_eq!(refusals.waiting(BootTime(45_000_000)), 1);
     }
 }

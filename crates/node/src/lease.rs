@@ -193,6 +193,7 @@ impl PoolRequest<'_> {
                     Some(Error::AwaitingAgent { counts, advice: AgentStatus::STARTING.into() })
                 }
             };
+            let before = ledger.clone();
             if self.may_wait && matches!(explained, Some(Error::AwaitingAgent { .. })) {
                 ledger.refusals.note_waiting(self.draft.holder(), now());
             } else {
@@ -200,7 +201,7 @@ impl PoolRequest<'_> {
             }
             ledger.note_scope(&self.draft.id.network, self.network, self.scope);
             // The pod's own error matters more than a failure to count it.
-            let _ = ledger.commit();
+            let _ = ledger.commit_if_changed(&before);
             if let Some(error) = explained {
                 return error;
             }

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use azcni_emulator::{Op, SUBNET};
 use azcni_lab::traffic::{Inbox, transfer};
-use azcni_lab::{Agent, Host, Lab, Node, Pod, sealed_main, within};
+use azcni_lab::{Agent, Host, Lab, Node, Pod, all_at_once, sealed_main, within};
 
 const WARM: usize = 2;
 const FIRST_CLAIM: usize = 4;
@@ -92,26 +92,22 @@ fn start_agents(nodes: &[Node; 2]) -> [Agent; 2] {
 /// Asks again for each refused pod, as a kubelet does.
 fn burst(node: &Node) -> Vec<Attached> {
     let writes = node.azure.count(Op::Write);
+    let spare = node.pool().len() - node.leases().len();
+    println!(
+        "   there are {spare} spare addresses, so {} wait for the agent's claim",
+        BURST - spare
+    );
     let (mut waiting, mut attached) = (node.pods(BURST), Vec::new());
-    let mut try_all = |waiting: &mut Vec<Pod>| {
-        waiting.retain(|pod| {
-            let reply = pod.call("ADD").run();
-            let added = reply.status.success();
-            attached.extend(added.then(|| Attached { pod: pod.clone(), address: reply.address() }));
-            !added
-        });
-    };
-    try_all(&mut waiting);
-    let (late, prompt) = (waiting.len(), BURST - waiting.len());
-    println!("   {prompt} start at once on spare addresses; {late} are told to try again");
-    while !waiting.is_empty() {
-        within(TIMEOUT, "the pool grew", || node.pool().len() > node.leases().len());
-        let before = waiting.len();
-        within(TIMEOUT, "a waiting pod started", || {
-            try_all(&mut waiting);
-            waiting.len() < before
-        });
-    }
+    within(TIMEOUT, "every pod started", || {
+        let replies = all_at_once(waiting.iter().map(|pod| pod.call("ADD")));
+        for (pod, reply) in std::mem::take(&mut waiting).into_iter().zip(replies) {
+            match reply.status.success() {
+                true => attached.push(Attached { pod, address: reply.address() }),
+                false => waiting.push(pod),
+            }
+        }
+        waiting.is_empty()
+    });
     let writes = node.azure.count(Op::Write) - writes;
     println!("   all {BURST} run now; writes to Azure that this took: {writes}");
     show_nic(node);

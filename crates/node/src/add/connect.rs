@@ -73,7 +73,8 @@ impl Connector<'_> {
         let store = unlocked.lock_node_shared()?;
         let store = store.lock_address(&attachment, TIMEOUT)?;
         let store = store.lock_link_name(&attachment, TIMEOUT)?;
-        rules.and_then(|()| self.bring_up(pod, host_end)).inspect_err(|_| undo(&store))
+        let ready = restore_record(&store, &attachment).and(rules);
+        ready.and_then(|()| self.bring_up(pod, host_end)).inspect_err(|_| undo(&store))
     }
 
     fn make_host_end(&self, store: &LinkGuard, ledger: &Ledger, pod: Pod) -> Result<HostEnd> {
@@ -151,6 +152,7 @@ impl Connector<'_> {
         let store = store.lock_node_shared()?;
         let store = store.lock_link_name(&pod, TIMEOUT)?;
         let Some(link) = host_link::find(host, pod)? else { return Ok(None) };
+        restore_record(&store, pod.attachment)?;
         let pod_end = host_link::pod_end(&link, sandbox, &pod.id.ifname)?;
         let pod_end = pod_end.ok_or_else(|| Error::AttachedDifferently(pod.id.clone()))?;
         let plan = setup::node(host, &store, Plan::new(host, ledger)?, network, pod.endpoint.nic)?;
@@ -168,6 +170,22 @@ impl Connector<'_> {
             was_live: true,
         }))
     }
+}
+
+/// A ledger that was rebuilt before the pod had its addresses has only the link's marks to go by, and
+/// those lack the prefix lengths.
+fn restore_record(store: &LinkGuard, ours: &Attachment) -> Result<()> {
+    let is_guessed = |ledger: &Ledger| {
+        let known = ledger.find(&ours.id);
+        known.is_some_and(|it| it.ips().eq(ours.ips()) && it.addresses != ours.addresses)
+    };
+    if store.read().is_ok_and(|ledger| is_guessed(&ledger))
+        && let Some(mut ledger) = store.begin().ok().filter(|ledger| is_guessed(ledger))
+    {
+        ledger.replace(ours, ours.clone());
+        ledger.commit()?;
+    }
+    Ok(())
 }
 
 /// Whether the message that created the link has set this already.

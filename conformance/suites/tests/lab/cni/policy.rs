@@ -66,6 +66,28 @@ fn an_add_that_gets_no_rules_names_the_engine_and_leaves_nothing() {
 }
 
 #[test]
+fn a_ledger_that_is_rebuilt_during_the_wait_ends_up_with_the_pods_prefix() {
+    sealed(|lab| {
+        let node = with_table(lab, 2);
+        let (pod, other) = (node.pod("web"), node.pod("other"));
+        let add = pod.call("ADD").with(key()).start();
+        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        stop(add.pid());
+        let addresses = || node.ledger()["attachments"][0]["addresses"].take();
+        let leased = addresses();
+        node.run("rm /run/azcni/ledger.json");
+        other.call("DEL").run().silent();
+        assert_ne!(addresses(), leased);
+
+        admit(&pod);
+        signal(add.pid(), nix::sys::signal::Signal::SIGCONT);
+        add.finish().address();
+        assert_eq!(addresses(), leased);
+        pod.call("CHECK").with(key()).run().silent();
+    });
+}
+
+#[test]
 fn a_table_that_comes_during_the_wait_is_noticed() {
     sealed(|lab| {
         let node = lab.node(1);
