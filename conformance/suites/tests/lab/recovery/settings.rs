@@ -44,7 +44,8 @@ fn the_installer_and_the_agent_each_make_a_missing_copy() {
 
         let agent = node.agent("--pool static --metadata-interval 100ms").start();
         agent.wait_until_ready();
-        node.run("rm -r /var/lib/azcni");
+        // In one step, since the agent may write there meanwhile.
+        node.run("mv /var/lib/azcni /var/lib/lost");
         eventually("the copy was back", has_copy);
     });
 }
