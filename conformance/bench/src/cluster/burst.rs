@@ -31,10 +31,10 @@ pub fn time(cluster: &Cluster, worker: &Worker, count: usize, pods: &mut Watch) 
         "spec": {"replicas": count, "selector": {"matchLabels": labels}, "template": template},
     }));
     let is_ours = |pod: &Value| pod["metadata"]["labels"]["app"] == *name;
-    let began = pods.when("the first pod is created", is_ours);
+    let began = pods.when(cluster, "the first pod is created", is_ours);
     let [half, all] = [count.div_ceil(2), count].map(|goal| {
         let mut ready = BTreeSet::new();
-        let reached = pods.when(&format!("{goal} pods are ready"), |pod| {
+        let reached = pods.when(cluster, &format!("{goal} pods are ready"), |pod| {
             if is_ours(pod) && is_ready(pod) {
                 ready.insert(pod["metadata"]["name"].to_string());
             }

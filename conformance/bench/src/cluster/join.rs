@@ -47,7 +47,7 @@ pub fn time(
     let began = Instant::now();
     worker.run_kubelet();
     let mut when_node = |what, condition: fn(&Value) -> bool| {
-        nodes.when(what, |node| node["metadata"]["name"] == name && condition(node))
+        nodes.when(cluster, what, |node| node["metadata"]["name"] == name && condition(node))
     };
     let registered = when_node("the node registers", |_| true);
     worker.start_proxy(ProxyMode::Iptables);
@@ -57,7 +57,7 @@ pub fn time(
     let open =
         when_node("the node takes pods", |it| is_ready(it) && it["spec"]["taints"].is_null());
     let mut when_pod = |what, condition: fn(&Value) -> bool| {
-        pods.when(what, |it| it["metadata"]["name"] == *pod && condition(it))
+        pods.when(cluster, what, |it| it["metadata"]["name"] == *pod && condition(it))
     };
     let bound = when_pod("the first pod is bound", |pod| pod["spec"]["nodeName"].is_string());
     let runs = when_pod("the first pod runs", is_ready);
