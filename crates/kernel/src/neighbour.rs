@@ -1,4 +1,4 @@
-//! Permanent entries in the ARP and IPv6 neighbour tables.
+//! Entries in the ARP and IPv6 neighbour tables.
 
 use std::{io, net::IpAddr};
 
@@ -64,6 +64,18 @@ impl Namespace {
 
     pub(crate) fn delete_neighbour(&self, entry: Neighbour) -> io::Result<()> {
         self.rtnl.change(DelNeighbour(entry.key()), 0).ignore(ABSENT)
+    }
+
+    /// Drops the packets that wait for this address to answer ARP. Returns whether any had been sent.
+    pub fn drop_waiting_packets(&self, link: u32, address: IpAddr) -> crate::Result<bool> {
+        let entry = Neighbour { link, address, mac: [0; 6] };
+        let action = format_args!("drop the packets that wait for {address}");
+        let found = self.rtnl.get(GetNeighbour(entry.key())).none_on(ABSENT).context(action)?;
+        let is_learnt = found.is_some_and(|reply| Neighbour::decode(reply).is_none());
+        if is_learnt {
+            self.delete_neighbour(entry).context(action)?;
+        }
+        Ok(is_learnt)
     }
 
     pub(crate) fn has_neighbour(&self, entry: Neighbour) -> io::Result<bool> {

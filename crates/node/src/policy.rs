@@ -13,19 +13,27 @@ use crate::{Error, Result};
 /// How long ADD waits for a pod's rules.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// For a new link: waits for its rules, and forgets the flows that began before them.
+/// For a new link: waits for its rules, and forgets the flows and the packets that came before them.
 ///
 /// A packet that was sent to the address while it was idle has left a flow that no rule of this pod
 /// judged. The pod's first packet back, as in a gossip protocol, would pass as a reply to it.
 pub(crate) fn admit(host: &Namespace, link: &Link, attachment: &Attachment) -> Result<()> {
     let forget = || host.flush_conntrack_to(&attachment.ips().collect::<Vec<_>>());
     // No unjudged flow can begin while the table closes the link, so the search runs beside the engine.
-    if host.policy_is_in_force()? {
+    let mut is_closed = host.policy_is_in_force()?;
+    if is_closed {
         forget()?;
-        return await_rules(host, link);
     }
     await_rules(host, link)?;
-    Ok(forget()?)
+    // While there was no table, a packet for the pod got past the hooks. It waits in the kernel for
+    // the pod to answer ARP, and would then be delivered.
+    for address in attachment.ips() {
+        is_closed &= !host.drop_waiting_packets(link.index, address)?;
+    }
+    if !is_closed {
+        forget()?;
+    }
+    Ok(())
 }
 
 /// Returns once the rules of the pod behind `link` are in force. Hold no lock that another pod's

@@ -1,5 +1,8 @@
 //! With `networkPolicy`, a pod has no network until the kernel has its rules.
 
+use std::net::UdpSocket;
+use std::time::Duration;
+
 use azcni_lab::{Host, Node, Pod, eventually, sealed};
 use serde_json::json;
 
@@ -84,6 +87,31 @@ fn a_ledger_that_is_rebuilt_during_the_wait_ends_up_with_the_pods_prefix() {
         add.finish().address();
         assert_eq!(addresses(), leased);
         pod.call("CHECK").with(key()).run().silent();
+    });
+}
+
+#[test]
+fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
+    sealed(|lab| {
+        let node = lab.node(1);
+        let pod = node.pod("web");
+        let inbox = pod.enter(|| UdpSocket::bind("0.0.0.0:7000")).unwrap();
+        inbox.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        let sender = node.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+        let add = pod.call("ADD").with(key()).start();
+        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        stop(add.pid());
+        let address = *node.leases().first().unwrap();
+        sender.send_to(b"early", (address, 7000)).unwrap();
+
+        make_table(&node);
+        admit(&pod);
+        signal(add.pid(), nix::sys::signal::Signal::SIGCONT);
+        add.finish().address();
+        sender.send_to(b"later", (address, 7000)).unwrap();
+        let mut first = [0; 5];
+        inbox.recv(&mut first).unwrap();
+        assert_eq!(&first, b"later");
     });
 }
 
