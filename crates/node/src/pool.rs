@@ -123,11 +123,12 @@ fn fetch_into_ledger(
     }
     // The journal is read under the ledger's lock, so that a release cannot slip in between.
     let answer = answer.and_then(without_released).map_err(|error| error.to_string());
-    let failure = answer.as_ref().err().cloned();
+    let (failure, before) = (answer.as_ref().err().cloned(), ledger.clone());
     match answer {
         Ok(nics) => ledger.pool.update(&source.name(), nics, asked_at),
         Err(cause) => ledger.pool.note_failure(cause, now()),
     }
+    crate::policy::note_new_addresses(store, &before, &ledger);
     Ok(ledger.commit().map(|_| failure)?)
 }
 
@@ -202,6 +203,7 @@ pub fn update(
     let mut ledger = begin_or_rebuild(host, store)?;
     let (before, usage) = (ledger.clone(), ledger.usage(nic::ipv4_set(&on_host)));
     edit(&mut ledger, &usage, &on_host.iter().filter_map(Address::ipv4).collect::<Vec<_>>());
+    crate::policy::note_new_addresses(store, &before, &ledger);
     let edited = ledger.clone();
     let saved = ledger.commit_if_changed(&before).map(drop).map_err(Error::from);
     Ok(Updated { ledger: edited, usage, saved })

@@ -1,6 +1,6 @@
 //! What the plugin, the installer and `azcnictl` ask of the policy engine's table.
 //!
-//! The table is the engine's to write. All that the others know of it is its name and one map,
+//! The table is the engine's to write. All that the others know of it is its name, one chain and one map,
 //! which has an element for a host link once all of that pod's rules are in.
 
 use std::{
@@ -29,6 +29,8 @@ pub(crate) const POLICY_TABLE_NAME: &str = "azcni-policy";
 const TABLE: TableId = TableId(Family::Inet, POLICY_TABLE_NAME);
 /// Its keys are the indexes of host links.
 const ADMITTED: &str = "ingress";
+/// The chain that looks a link up there.
+const HOOK: &str = "to_pod";
 /// How the kernel says that it has no such table, map or element, or no nftables at all.
 const ABSENT: &[Errno] =
     &[Errno::ENOENT, Errno::EAFNOSUPPORT, Errno::EOPNOTSUPP, Errno::EPROTONOSUPPORT, Errno::EINVAL];
@@ -38,7 +40,12 @@ const LONGEST_SLEEP: TimeVal = TimeVal::new(0, 50_000);
 impl Namespace {
     /// Whether the engine's table is there, and packets pass through it.
     pub fn policy_is_in_force(&self) -> Result<bool> {
-        Ok(self.policy_table()?.is_some_and(|table| !is_dormant(&table)))
+        if self.policy_table()?.is_none_or(|table| is_dormant(&table)) {
+            return Ok(false);
+        }
+        // `nft flush table` leaves the maps, and takes the rules.
+        let rules = self.nft_list(TABLE.message(GetRule, &[text(NFTA_RULE_CHAIN, HOOK)]));
+        Ok(!rules.context(format_args!("read the {POLICY_TABLE}"))?.is_empty())
     }
 
     /// Whether the engine's table is there, even if somebody has made it dormant.

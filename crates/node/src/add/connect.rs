@@ -69,11 +69,15 @@ impl Connector<'_> {
 
         // The link has its marks, which keep the record alive without these locks.
         drop((store, address_lock, node_lock));
-        let rules = policy::admit(self.host, &host_end.link, &attachment);
+        let prepared = policy::prepare(self.host, &host_end.link, &attachment);
         let store = unlocked.lock_node_shared()?;
         let store = store.lock_address(&attachment, TIMEOUT)?;
         let store = store.lock_link_name(&attachment, TIMEOUT)?;
-        let ready = restore_record(&store, &attachment).and(rules);
+        let restored = restore_record(&store, &attachment);
+        let ready = prepared.and_then(|is_forgotten| {
+            restored
+                .and_then(|()| policy::admit(self.host, &host_end.link, &attachment, is_forgotten))
+        });
         ready.and_then(|()| self.bring_up(pod, host_end)).inspect_err(|_| undo(&store))
     }
 
@@ -139,15 +143,9 @@ impl Connector<'_> {
     ) -> Result<Option<Added>> {
         let Self { host, sandbox, network } = *self;
         // A bridged pod that was adopted from v1 is beyond the engine's reach.
-        if network.network_policy
-            && !pod.endpoint.bridged
-            && let Some(link) = host_link::find(host, pod)?
-        {
-            // A running pod keeps its flows. One whose ADD was killed has yet to come up.
-            match link.running {
-                true => policy::await_rules(host, &link)?,
-                false => policy::admit(host, &link, pod.attachment)?,
-            }
+        let has_policy = network.network_policy && !pod.endpoint.bridged;
+        if has_policy && let Some(link) = host_link::find(host, pod)? {
+            policy::await_rules(host, &link)?;
         }
         let store = store.lock_node_shared()?;
         let store = store.lock_link_name(&pod, TIMEOUT)?;
@@ -160,6 +158,10 @@ impl Connector<'_> {
         let host_side = plan.host_side(pod, &link);
         host.complete(&host_side)?;
         setup::elements(host, &store, &plan, pod, link.index)?;
+        // A running pod keeps its flows. One whose ADD was killed has yet to come up.
+        if has_policy && !pod_end.up {
+            policy::admit(host, &link, pod.attachment, false)?;
+        }
         sandbox.complete(&pod.pod_side(pod_end.index))?;
         apply::await_traffic(host, pod, &link, &host_side, sandbox)?;
         Ok(Some(Added {

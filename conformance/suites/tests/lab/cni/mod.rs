@@ -18,5 +18,6 @@ mod logs;
 mod names;
 pub mod outside_text;
 mod policy;
+mod policy_gaps;
 pub mod preflight;
 mod results;

@@ -1,8 +1,5 @@
 //! With `networkPolicy`, a pod has no network until the kernel has its rules.
 
-use std::net::UdpSocket;
-use std::time::Duration;
-
 use azcni_lab::{Host, Node, Pod, eventually, sealed};
 use serde_json::json;
 
@@ -11,11 +8,11 @@ use crate::harness::policy::{
     admit, admit_all, admit_none, await_link, key, make_dormant, make_table,
 };
 
-const TRY_AGAIN: u64 = 11;
-const NO_TABLE: &str = "azcni-policy has no table in force";
+pub(super) const TRY_AGAIN: u64 = 11;
+pub(super) const NO_TABLE: &str = "azcni-policy has no table in force";
 const NO_RULES: &str = "azcni-policy has not put this pod's rules in force";
 
-fn with_table(lab: &azcni_lab::Lab, secondaries: usize) -> Node {
+pub(super) fn with_table(lab: &azcni_lab::Lab, secondaries: usize) -> Node {
     let node = lab.node(secondaries);
     make_table(&node);
     node
@@ -26,7 +23,7 @@ fn is_up(pod: &Pod) -> bool {
 }
 
 /// An ADD that is waiting has joined the group of nftables' notices, which is the seventh.
-fn waiting_adds(node: &Node) -> usize {
+pub(super) fn waiting_adds(node: &Node) -> usize {
     let sockets = node.run("cat /proc/self/net/netlink");
     let is_waiting = |line: &&str| {
         matches!(line.split_whitespace().collect::<Vec<_>>()[..], [_, "12", _, "00000040", ..])
@@ -63,6 +60,9 @@ fn an_add_that_gets_no_rules_names_the_engine_and_leaves_nothing() {
         make_table(&node);
         refused(NO_RULES);
         admit_all(&node);
+        node.run("nft flush table inet azcni-policy");
+        refused(NO_TABLE);
+        make_table(&node);
         make_dormant(&node);
         refused(NO_TABLE);
     });
@@ -87,31 +87,6 @@ fn a_ledger_that_is_rebuilt_during_the_wait_ends_up_with_the_pods_prefix() {
         add.finish().address();
         assert_eq!(addresses(), leased);
         pod.call("CHECK").with(key()).run().silent();
-    });
-}
-
-#[test]
-fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
-    sealed(|lab| {
-        let node = lab.node(1);
-        let pod = node.pod("web");
-        let inbox = pod.enter(|| UdpSocket::bind("0.0.0.0:7000")).unwrap();
-        inbox.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
-        let sender = node.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
-        stop(add.pid());
-        let address = *node.leases().first().unwrap();
-        sender.send_to(b"early", (address, 7000)).unwrap();
-
-        make_table(&node);
-        admit(&pod);
-        signal(add.pid(), nix::sys::signal::Signal::SIGCONT);
-        add.finish().address();
-        sender.send_to(b"later", (address, 7000)).unwrap();
-        let mut first = [0; 5];
-        inbox.recv(&mut first).unwrap();
-        assert_eq!(&first, b"later");
     });
 }
 

@@ -11,10 +11,12 @@ pub fn key() -> Value {
     json!({"networkPolicy": true})
 }
 
-/// It admits no link yet, and has no rule.
+/// It admits no link yet, and no packet meets its one rule.
 pub fn make_table(node: &Node) {
     node.run(&format!("nft add table {TABLE}"));
     node.run(&format!("nft add map {TABLE} ingress {{ type iface_index : verdict ; }}"));
+    node.run(&format!("nft add chain {TABLE} to_pod"));
+    node.run(&format!("nft add rule {TABLE} to_pod accept"));
 }
 
 pub fn make_dormant(node: &Node) {

@@ -1,0 +1,83 @@
+//! With `networkPolicy`, nothing from a moment without rules reaches into a pod's life.
+
+use std::fs::File;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::Duration;
+
+use azcni_emulator::SUBNET;
+use azcni_lab::{Host, Node, eventually, sealed};
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::policy::{NO_TABLE, TRY_AGAIN, waiting_adds, with_table};
+use crate::harness::locks::{signal, stop};
+use crate::harness::policy::{admit, admit_all, hold_engines_lock, key, make_table};
+
+#[test]
+fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
+    sealed(|lab| {
+        let node = lab.node(1);
+        let pod = node.pod("web");
+        let inbox = pod.enter(|| UdpSocket::bind("0.0.0.0:7000")).unwrap();
+        inbox.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        let sender = node.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
+        let add = pod.call("ADD").with(key()).start();
+        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        stop(add.pid());
+        let address = *node.leases().first().unwrap();
+        sender.send_to(b"early", (address, 7000)).unwrap();
+
+        make_table(&node);
+        admit(&pod);
+        signal(add.pid(), Signal::SIGCONT);
+        add.finish().address();
+        sender.send_to(b"later", (address, 7000)).unwrap();
+        let mut first = [0; 5];
+        inbox.recv(&mut first).unwrap();
+        assert_eq!(&first, b"later");
+    });
+}
+
+#[test]
+fn rules_that_go_while_add_waits_for_a_lock_keep_the_pod_down() {
+    sealed(|lab| {
+        let node = with_table(lab, 1);
+        let pod = node.pod("web");
+        let add = pod.call("ADD").with(key()).start();
+        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let lock = node.enter(|| File::open("/run/azcni/node.lock")).unwrap();
+        lock.lock().unwrap();
+        admit(&pod);
+        eventually("ADD had seen its rules", || waiting_adds(&node) == 0);
+        node.run("nft delete table inet azcni-policy");
+        drop(lock);
+        add.finish().error(TRY_AGAIN, &[NO_TABLE]);
+        node.audit(&[]);
+    });
+}
+
+fn has_flow_from(node: &Node, source: Ipv4Addr) -> bool {
+    let flows = node.read("/proc/thread-self/net/nf_conntrack");
+    flows.lines().any(|flow| flow.contains(&format!("src={source} ")) && flow.contains("=7000 "))
+}
+
+#[test]
+fn an_address_that_joins_the_pool_loses_the_flows_that_it_began_elsewhere() {
+    sealed(|lab| {
+        let node = with_table(lab, 1);
+        let _engine = hold_engines_lock(&node);
+        admit_all(&node);
+        let keys = json!({"networkPolicy": true, "ipMasq": true});
+        let server = node.pod("server").call("ADD").with(keys.clone()).run().address();
+        let newcomer = node.add_nic(SUBNET, 1).secondaries[0];
+        node.run(&format!("ip address add {newcomer}/32 dev lo"));
+        let client = node.enter(|| UdpSocket::bind((newcomer, 0))).unwrap();
+        client.send_to(b"?", (server, 7000)).unwrap();
+        node.run(&format!("ip address del {newcomer}/32 dev lo"));
+        assert!(has_flow_from(&node, newcomer));
+
+        let pod = node.pod("next");
+        eventually("it started", || pod.call("ADD").with(keys.clone()).run().status.success());
+        assert!(node.leases().contains(&newcomer) && !has_flow_from(&node, newcomer));
+    });
+}
