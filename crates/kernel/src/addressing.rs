@@ -5,7 +5,7 @@
 
 use std::{io, net::IpAddr};
 
-use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::{
     AddressFamily::{self, Inet, Inet6},
     RouteNetlinkMessage::*,
@@ -15,7 +15,7 @@ use netlink_packet_route::{
 use nix::errno::Errno;
 use rtnetlink::LinkUnspec;
 
-use crate::{Link, LinkSetting, Namespace, Result, ResultExt, Route, netlink::DECODE_ALL, route};
+use crate::{Link, Namespace, Neighbour, Result, ResultExt, Route, netlink::DECODE_ALL, route};
 
 /// A link's addresses and routes, in a form and an order in which they can be added again.
 pub struct Addressing {
@@ -87,7 +87,8 @@ impl Namespace {
 
     /// Keeps the link's routes. A link that is gone is no error.
     pub fn rename_link(&self, link: &Link, name: &str) -> Result<()> {
-        let mut renamed = self.set_name(link.index, name);
+        let change = LinkUnspec::new_with_index(link.index).name(name);
+        let mut renamed = self.rtnl.change(SetLink(change.build()), 0);
         if renamed.failed_with(&[Errno::EBUSY]) {
             renamed = self.rename_while_down(link.index, name);
         }
@@ -97,22 +98,30 @@ impl Namespace {
 
     /// Before Linux 6.2 a link must be down to be renamed. Going down drops its routes, its IPv6
     /// addresses and its permanent neighbour entries, one of which may be what cuts its pod off.
+    ///
+    /// All steps are one system call, so a process that is killed or stopped cannot leave the link
+    /// down. The kernel goes on after a step has failed, so one failure does not cost the pod the rest.
     fn rename_while_down(&self, index: u32, name: &str) -> io::Result<()> {
-        let saved = self.save_addressing(index)?;
+        let Addressing { addresses, routes, .. } = self.save_addressing(index)?;
         let neighbours = self.permanent_neighbours()?.into_iter().filter(|it| it.link == index);
-        self.set_link(index, &LinkSetting::Up(false))?;
-        let renamed = self.set_name(index, name);
-        self.set_link(index, &LinkSetting::Up(true))?;
-        // Every step is tried, since one failure must not cost the pod the rest.
-        let mut steps = Vec::new();
-        steps.extend(saved.addresses.into_iter().map(|address| self.restore_address(address)));
-        steps.extend(saved.routes.into_iter().map(|route| self.restore_route(route)));
-        steps.extend(neighbours.map(|entry| self.add_neighbour(entry)));
-        steps.into_iter().chain([renamed]).collect()
-    }
-
-    fn set_name(&self, index: u32, name: &str) -> io::Result<()> {
-        self.rtnl.change(SetLink(LinkUnspec::new_with_index(index).name(name).build()), 0)
+        let link = || LinkUnspec::new_with_index(index);
+        let changes = [link().down(), link().name(name), link().up()];
+        let entries =
+            addresses.into_iter().map(NewAddress).chain(neighbours.map(Neighbour::request));
+        let steps = (changes.into_iter().map(|change| (SetLink(change.build()), 0)))
+            .chain(entries.map(|entry| (entry, NLM_F_CREATE | NLM_F_REPLACE)))
+            .chain(
+                routes.iter().map(|route| (NewRoute(route.clone()), NLM_F_CREATE | NLM_F_APPEND)),
+            );
+        let renamed =
+            self.rtnl.batch(steps.map(|(step, flags)| (step, NLM_F_ACK | flags)).collect());
+        if !renamed.failed_with(&[Errno::EEXIST]) {
+            return renamed;
+        }
+        // A route that came back with its address hides how the others fared. Or the name is taken.
+        routes.into_iter().try_for_each(|route| self.restore_route(route))?;
+        let has_name = self.link(index).is_ok_and(|link| link.is_some_and(|it| it.name == name));
+        if has_name { Ok(()) } else { renamed }
     }
 }
 
@@ -132,16 +141,20 @@ mod tests {
             let (index, pod) = (link.index, "fd00::5".parse().unwrap());
             let objects = [
                 Object::Route(Route::on_link("10.0.0.5/32".parse().unwrap(), index)),
+                Object::Address(Address { link: index, network: "10.1.0.1/24".parse().unwrap() }),
                 Object::Address(Address { link: index, network: "fe80::1/64".parse().unwrap() }),
                 Object::Neighbour(Neighbour { link: index, address: pod, mac: [2; 6] }),
             ];
             host.complete(&objects).unwrap();
 
-            host.rename_while_down(link.index, "new").unwrap();
+            for (name, is_free, then) in [("other", false, "old"), ("new", true, "new")] {
+                let outcome = host.rename_while_down(link.index, name);
 
-            let renamed = host.link(link.index).unwrap().unwrap();
-            assert_eq!((&*renamed.name, renamed.up), ("new", true));
-            assert_eq!(host.missing(&objects).unwrap(), [&objects[0]; 0]);
+                assert_eq!(outcome.is_ok(), is_free, "{outcome:?}");
+                let renamed = host.link(link.index).unwrap().unwrap();
+                assert_eq!((&*renamed.name, renamed.up), (then, true));
+                assert_eq!(host.missing(&objects).unwrap(), [&objects[0]; 0]);
+            }
         });
     }
 }

@@ -36,6 +36,13 @@ impl Neighbour {
         message
     }
 
+    pub(crate) fn request(self) -> RouteNetlinkMessage {
+        let mut message = self.key();
+        message.header.state = NeighbourState::Permanent;
+        message.attributes.push(NeighbourAttribute::LinkLayerAddress(self.mac.into()));
+        NewNeighbour(message)
+    }
+
     /// `None` for an entry that is not permanent.
     fn decode(reply: RouteNetlinkMessage) -> Option<Self> {
         use NeighbourAttribute::{Destination, LinkLayerAddress};
@@ -56,10 +63,7 @@ impl Neighbour {
 
 impl Namespace {
     pub(crate) fn add_neighbour(&self, entry: Neighbour) -> io::Result<()> {
-        let mut message = entry.key();
-        message.header.state = NeighbourState::Permanent;
-        message.attributes.push(NeighbourAttribute::LinkLayerAddress(entry.mac.into()));
-        self.rtnl.change(NewNeighbour(message), NLM_F_CREATE | NLM_F_REPLACE)
+        self.rtnl.change(entry.request(), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
     pub(crate) fn delete_neighbour(&self, entry: Neighbour) -> io::Result<()> {
