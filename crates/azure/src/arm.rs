@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use azcni_io::lock;
 use azcni_scaler::{Fault, FaultKind, OUR_PREFIX, Request, Response, VmNic, Write};
 use serde_json::Value;
 
@@ -10,7 +11,6 @@ use crate::{
     edit,
     error::SetupError,
     flags::Flags,
-    lock,
     read::{VmHandle, read},
     resource::{Resource, text},
     rights::{Permissions, grant},

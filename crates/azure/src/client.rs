@@ -3,6 +3,7 @@
 use std::{env, sync::Arc, time::Duration};
 
 use azcni_https::errors::clip_line;
+use azcni_io::lock;
 use azcni_scaler::{self as scaler, Fault, FaultKind};
 use serde_json::Value;
 use tokio::{sync::OnceCell, time::Instant};
@@ -16,7 +17,7 @@ use crate::{
     flags::Flags,
     gate::Admission,
     http::{self, Http, Response},
-    imds, lock,
+    imds,
     refusal::Attempt,
     resource::{Document, Resource, text},
     secret::Secret,

@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
+use azcni_io::lock;
 use azcni_scaler::{Call, Fault};
 use tokio::time::{Instant, timeout};
-
-use crate::lock;
 
 /// Ends when the call may go.
 pub type Ticket<'a> = Pin<Box<dyn Future<Output = Result<(), Fault>> + Send + 'a>>;

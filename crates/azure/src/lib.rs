@@ -39,8 +39,6 @@ mod vm_id;
 mod vm_page;
 mod write;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use crate::{
     arm::{Arm, SubnetUsage},
     client::Call,
@@ -69,9 +67,4 @@ pub mod parsers {
         secret::Secret,
         vm_page::parse as parse_vm_page,
     };
-}
-
-/// What our locks guard is whole at every step, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

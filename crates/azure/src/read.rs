@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
+use azcni_io::lock;
 use azcni_scaler::{Fault, FaultKind};
 
 use crate::{
     client::{Client, add_values},
-    imds, inventory, lock,
+    imds, inventory,
     resource::{Document, Resource, text},
     vm::{self, VmResource},
     vm_id::VmId,

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use azcni_io::lock;
 use azcni_scaler::{Fault, FaultKind};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -14,7 +15,7 @@ use crate::{
     cloud::{self, Endpoints},
     credential::{ClientAuth, Credential, federated_token},
     http::{self, Http, Response},
-    imds, lock,
+    imds,
     resource::text,
     secret::{Scrubber, Secret},
     single_flight::SingleFlight,

@@ -43,7 +43,7 @@ impl VmResource {
     }
 
     /// The instance's model has no addresses, and its NICs cannot be written, so we join the two.
-    pub(crate) fn of_instance(instance: Document, listed: &[Value]) -> Result<Self, Fault> {
+    pub fn of_instance(instance: Document, listed: &[Value]) -> Result<Self, Fault> {
         let instance = Arc::new(instance);
         let malformed = |cause| instance.resource.malformed(cause);
         let word = text(&instance.body, PROVISIONING_STATE)

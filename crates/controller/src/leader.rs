@@ -6,12 +6,13 @@ use std::{
     time::Instant,
 };
 
+use azcni_io::lock;
 use azcni_ipam::BootTime;
 use azcni_k8s::Connection;
 use azcni_scaler::Fault;
 
 use crate::{
-    azure::Azure, cache::Cache, flags::Flags, lease::Term, lock, metrics::Metrics, rights::Rights,
+    azure::Azure, cache::Cache, flags::Flags, lease::Term, metrics::Metrics, rights::Rights,
     subnets::Subnets,
 };
 

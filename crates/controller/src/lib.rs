@@ -36,11 +36,7 @@ mod subnet_review;
 mod subnets;
 mod tasks;
 
-use std::{
-    io,
-    process::ExitCode,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{io, process::ExitCode, sync::Arc};
 
 use azcni_k8s::{Connection, daemon, metrics_port};
 
@@ -110,9 +106,4 @@ async fn run(flags: Flags) -> Result<(), Error> {
     }
     elector.resign().await;
     Ok(())
-}
-
-/// What our locks guard is whole at every step, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

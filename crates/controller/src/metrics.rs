@@ -2,6 +2,7 @@
 
 use std::{sync::Mutex, time::Duration};
 
+use azcni_io::lock;
 use azcni_k8s::{
     metrics::{self, Heartbeat, add},
     metrics_port::Monitored,
@@ -16,10 +17,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{
-    azure::{Call, SubnetUsage},
-    lock,
-};
+use crate::azure::{Call, SubnetUsage};
 
 pub const REQUEST_KINDS: [&str; 4] = ["read", "claim", "claim_back", "release"];
 pub const OUTCOMES: [&str; 6] =

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use azcni_io::lock;
 use azcni_k8s::Node;
 use futures_util::{StreamExt, stream};
 use kube::runtime::{
@@ -14,7 +15,7 @@ use kube::runtime::{
     controller::{Action, Config},
 };
 
-use crate::{cache::Object, leader::Leader, lease::Term, lock};
+use crate::{cache::Object, leader::Leader, lease::Term};
 
 /// For each reconciler. Neither waits for Azure, so this bounds only requests to the API server,
 /// each of which takes a connection.

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use azcni_io::lock;
 use azcni_ipam::BootTime;
 use azcni_k8s::time_of;
 use azcni_scaler::Notice;
@@ -10,7 +11,6 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     leader::Leader,
-    lock,
     subnets::{Subnet, explain},
 };
 

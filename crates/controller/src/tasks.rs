@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use azcni_io::lock;
 use azcni_scaler::REVIEW_INTERVAL;
 use tokio::time::sleep;
 
 use crate::{
-    leader::Leader, lock, ownership, reconciler::drive, relay::Relay, serve::Server, subnet_review,
+    leader::Leader, ownership, reconciler::drive, relay::Relay, serve::Server, subnet_review,
 };
 
 pub fn start(leader: Leader) {

@@ -15,6 +15,7 @@ use std::{
     fs,
     io::{self, ErrorKind},
     path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 pub use child::{run, run_with_timeout};
@@ -42,4 +43,9 @@ pub fn open_in_new_folder(options: &fs::OpenOptions, path: &Path) -> io::Result<
         }
         (outcome, _) => outcome,
     }
+}
+
+/// Locks a mutex. What ours guard is whole at every step, so poison means nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! What each daemon builds its metrics and its probes from. `metrics_port` serves them.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -39,12 +39,12 @@ impl Heartbeat {
     }
 
     pub fn beat(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        *azcni_io::lock(&self.0) = Some(Instant::now());
     }
 
     /// A probe's verdict, which is `complaint` unless the last beat is recent.
     pub fn check(&self, complaint: &'static str) -> Result<(), &'static str> {
-        let last = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = *azcni_io::lock(&self.0);
         last.is_some_and(|it| it.elapsed() < HEARTBEAT_TIMEOUT).then_some(()).ok_or(complaint)
     }
 }

@@ -5,7 +5,7 @@ use std::{
     io::{self, BufWriter, ErrorKind, Seek, Write},
     os::unix::fs::MetadataExt,
     path::PathBuf,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use derive_more::{Deref, DerefMut};
@@ -105,7 +105,7 @@ impl Store {
     }
 
     pub fn read(&self) -> Result<Ledger> {
-        let mut last = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = azcni_io::lock(&self.cache);
         let reading = self.read_if_changed(last.take())?;
         Ok(last.insert(reading).ledger.clone())
     }
@@ -141,7 +141,7 @@ impl Store {
 
     pub fn begin(&self) -> Result<Transaction<'_>> {
         let lock = self.locks.whole_file("ledger", TIMEOUT)?;
-        let last = self.cache.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let last = azcni_io::lock(&self.cache).take();
         let ledger = self.read_if_changed(last)?.ledger;
         let before = Some(ledger.attachments().clone());
         Ok(Transaction { store: self, ledger, before, _lock: lock })

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use azcni_io::lock;
 use azcni_k8s::{Connection, Warning};
 use azcni_kernel::{monitor::TableWriter, nft::Change};
 use azcni_ledger::marks;
@@ -13,7 +14,7 @@ use tokio::{
 
 use crate::{
     Error, cluster::Watches, drop_log::DropLogger, events::Reporter, flags::Flags, links::Links,
-    lock, metrics::Metrics, readable,
+    metrics::Metrics, readable,
 };
 
 const TICK: Duration = Duration::from_millis(500);

@@ -22,12 +22,7 @@ mod flags;
 mod links;
 mod metrics;
 
-use std::{
-    io,
-    os::fd::AsRawFd,
-    process::ExitCode,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{io, os::fd::AsRawFd, process::ExitCode, sync::Arc};
 
 use azcni_k8s::{Connection, daemon, metrics_port};
 use tokio::io::{Interest, unix::AsyncFd};
@@ -80,9 +75,4 @@ async fn run(flags: Flags) -> Result<(), Error> {
 #[expect(deprecated, reason = "it is sound for a type that owns its socket, as both of ours do")]
 fn readable<T: AsRawFd>(socket: T) -> io::Result<AsyncFd<T>> {
     AsyncFd::with_interest(socket, Interest::READABLE)
-}
-
-/// What our locks guard is whole at every step, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Mutex, time::Duration};
 
+use azcni_io::lock;
 use azcni_k8s::{
     metrics::{self, Heartbeat, add},
     metrics_port::Monitored,
@@ -17,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{counters::DropCounters, lock};
+use crate::counters::DropCounters;
 
 pub struct Metrics {
     registry: Registry,

@@ -7,14 +7,13 @@ use std::{
 };
 
 use azcni_azure::Gate;
+use azcni_io::lock;
 use azcni_ipam::BootTime;
 use azcni_scaler::{Call, Fault, Priority, Queue, Ticket, Turn};
 use tokio::{
     sync::{Notify, oneshot},
     time::{Instant, timeout},
 };
-
-use super::lock;
 
 /// It keeps an idle queue's deadline within what a timer can hold.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);

@@ -6,11 +6,10 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use azcni_azure::{Arm, ResourceGroup, VmHandle, VmId};
+use azcni_io::lock;
 use azcni_scaler::{Fault, FaultKind};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep_until};
-
-use super::lock;
 
 /// Between listings, however many Nodes are not found. Compute allows far fewer lists than reads.
 const LISTING_INTERVAL: Duration = Duration::from_secs(5);

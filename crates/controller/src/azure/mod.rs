@@ -20,10 +20,11 @@ mod finder;
 mod node_vm;
 pub mod rules;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use azcni_azure::{Arm, Flags};
 pub use azcni_azure::{Call, ResourceGroup, SetupError, SubnetUsage};
+use azcni_io::lock;
 use azcni_scaler::{Fault, Priority, Right};
 
 use self::{
@@ -130,9 +131,4 @@ impl Azure {
 
 fn connect(flags: &Flags, imds_url: &str, observer: Observer) -> Result<Arm, SetupError> {
     Arm::for_other_vms(flags, imds_url, Box::new(move |call| observer(call)))
-}
-
-/// What our locks guard is whole at every step, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

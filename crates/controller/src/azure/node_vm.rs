@@ -6,6 +6,7 @@ use std::{
 };
 
 use azcni_azure::{Arm, Gate, NicResource, PreparedWrite, VmHandle, VmResource};
+use azcni_io::lock;
 use azcni_ipam::Mac;
 use azcni_k8s::azure_node;
 use azcni_scaler::{Call, Edit, Fault, FaultKind, Priority, State};
@@ -14,7 +15,6 @@ use tokio::time::{Instant, sleep};
 use super::{
     Azure,
     dispatcher::Caller,
-    lock,
     rules::{self, Permitted},
 };
 

@@ -7,6 +7,7 @@ mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use azcni_io::lock;
 use azcni_k8s::{ANNOTATION_PREFIX, Connection, Node, Pod, PoolSize, RETRY_ANNOTATION};
 use futures_util::{Stream, stream};
 use kube::{
@@ -20,7 +21,7 @@ use tokio::sync::{Notify, SetOnce, mpsc};
 
 use self::pods::Changed;
 pub use self::{object::Object, pods::Pods};
-use crate::{lease::Term, lock};
+use crate::lease::Term;
 
 /// The server need not send a pod that has no node, or that has ended.
 const LIVE_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";

@@ -8,13 +8,14 @@ use std::{
     time::Instant,
 };
 
+use azcni_io::lock;
 use azcni_k8s::{Connection, Error};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Resource, core::Request};
 use tokio::task::JoinHandle;
 
 use super::record::holder;
-use crate::{api, lock};
+use crate::api;
 
 #[derive(Clone)]
 pub struct Term(Arc<Shared>);

@@ -10,13 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use azcni_io::lock;
 use azcni_k8s::{Error, Node, NodeStatus, NodeWriter, PoolReport, PoolSize, Retry};
 
 pub use self::clean::MAX_WORD;
 use self::events::Events;
-use crate::{
-    allowance::Allowance, api, cache::Object, leader::Leader, lock, reconciler::Reconciler,
-};
+use crate::{allowance::Allowance, api, cache::Object, leader::Leader, reconciler::Reconciler};
 
 /// A change of the report takes one token, and so does the change of the Node that follows.
 const ALLOWANCE: Allowance = Allowance::new(16, Duration::from_secs(1));

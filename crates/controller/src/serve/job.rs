@@ -10,6 +10,7 @@ use std::{
     },
 };
 
+use azcni_io::lock;
 use azcni_k8s::{
     Error,
     azure_node::{CHECK_TIMEOUT, Edit, Request, Vm},
@@ -23,7 +24,6 @@ use crate::{
     azure::{NodeVm, Permitted},
     cache::Object,
     leader::Leader,
-    lock,
 };
 
 /// What a job is to do.

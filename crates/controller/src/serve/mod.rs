@@ -15,6 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use azcni_io::lock;
 use azcni_k8s::{
     Node, Retry, Warning,
     azure_node::{Answer, Edit, Request, Status, Vm},
@@ -28,8 +29,7 @@ use self::{
     writer::{News, StatusWriter},
 };
 use crate::{
-    allowance::Allowance, azure::NodeVm, cache::Object, leader::Leader, lock,
-    reconciler::Reconciler,
+    allowance::Allowance, azure::NodeVm, cache::Object, leader::Leader, reconciler::Reconciler,
 };
 
 /// Each request costs a write of the status, even one that makes no call to Azure.

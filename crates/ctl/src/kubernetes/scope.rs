@@ -5,11 +5,7 @@
 //! Job's deadline ahead. Once it stops, the Job expires, and Kubernetes deletes it with all that it
 //! owns. Unlike a sweep by the next run, this needs no next run, and cannot hit one that is at work.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 
 use kube::api::Patch;
 use serde_json::{Value, json};
@@ -124,7 +120,7 @@ impl Scope {
     /// Makes an object in the scope's namespace, with the scope's labels added to its own.
     pub async fn create(&self, resource: &'static str, mut object: Value) -> Result<Value, String> {
         // Noted first, since a request that is cut short may still take effect.
-        self.resources.lock().unwrap_or_else(PoisonError::into_inner).insert(resource);
+        azcni_io::lock(&self.resources).insert(resource);
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": self.owner_uid});
         let metadata = json!({"labels": self.labels(), "ownerReferences": [owner]});
         merge(&mut object, json!({"metadata": metadata}));
@@ -171,7 +167,7 @@ impl Scope {
 
     /// Deleting the Job would do, but the garbage collector may take its time.
     async fn remove(&self) -> Result<(), String> {
-        let resources = self.resources.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let resources = azcni_io::lock(&self.resources).clone();
         let mut outcome = Ok(());
         for resource in &resources {
             let from = within(&self.namespace, resource);

@@ -4,7 +4,7 @@ use std::{
     fs::{File, TryLockError},
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    sync::{Mutex, PoisonError, mpsc},
+    sync::{Mutex, mpsc},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -49,7 +49,7 @@ pub(crate) fn acquire(file: File, claim: Claim, timeout: Duration) -> io::Result
         return Ok(Some(file));
     }
     let inode = file.metadata()?.ino();
-    let given_up = || GIVEN_UP.lock().unwrap_or_else(PoisonError::into_inner);
+    let given_up = || azcni_io::lock(&GIVEN_UP);
     given_up().retain(|earlier| !earlier.thread.is_finished());
     if given_up().iter().any(|earlier| (earlier.inode, earlier.claim) == (inode, claim)) {
         return Ok(None);
