@@ -22,6 +22,7 @@ fn the_log_names_what_was_claimed_found_released_and_taken_away() {
         node.azure.inject_times(1, Op::Write, Fault::DropReply);
         let first = start(&node, "--warm 2 --first-claim 6");
         settles_at(&node, 6);
+        until("the claim was logged", || !named(&first, "claimed").is_empty());
         let claimed = held(&node);
         assert_eq!(named(&first, "claimed"), claimed);
         first.kill();

@@ -124,6 +124,7 @@ fn an_agent_that_cannot_read_its_node_says_that_releases_have_stopped() {
             let variables = [("KUBECONFIG", KUBECONFIG)];
             let agent = start_with(&node, &format!("{SHRINKING} --node-name here"), &variables);
             settles_at(&node, 6);
+            until("it had reported", || node.ledger()["agent"]["releasesStopped"].is_string());
             let log = agent.log();
             let line = log.lines().find(|line| line.contains("releases have stopped"));
             mentions(line.unwrap_or_else(|| panic!("{log}")), &[cause]);

@@ -135,7 +135,7 @@ fn a_refused_pool_size_annotation_holds_up_nothing_and_is_written_once_it_is_all
         let here = || api.objects("nodes").remove(0);
         has_taints(&api, &[]);
         until("the condition showed the pool", || {
-            let message = here()["status"]["conditions"][0]["message"].take();
+            let message = here()["status"]["conditions"][0]["message"].clone();
             message.as_str().is_some_and(|it| it.starts_with("4 addresses held, of at most 20; "))
         });
         until("the refusal was logged", || agent.log().contains("cannot annotate the Node"));

@@ -31,7 +31,10 @@ fn is_cut_off(agent: &Agent, pod: &Pod, address: Ipv4Addr) {
     until("the pod was cut off", || !hears_its_node(pod, address));
     until("the loss was counted", || addresses(agent, "lost") == Some(1.0));
     assert!(pod.node().leases().contains(&address));
-    mentions(&agent.log(), &[&pod.name, &address.to_string()]);
+    until("the log named the pod and its address", || {
+        let log = agent.log();
+        log.contains(&pod.name) && log.contains(&address.to_string())
+    });
 }
 
 #[test]

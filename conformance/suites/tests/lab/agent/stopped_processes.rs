@@ -98,7 +98,8 @@ fn a_stopped_call_keeps_no_pod_from_being_cut_off() {
 in_modes!(a_stopped_repair_fails_no_del: transparent, bridge);
 fn a_stopped_repair_fails_no_del(lab: &Lab, network: &Network) {
     let node = lab.node(2);
-    let [(gone, _), (living, _)] = ["gone", "living"].map(|name| network.start(&node, name));
+    let [(gone, first), (living, second)] =
+        ["gone", "living"].map(|name| network.start(&node, name));
     node.run("nft flush ruleset");
     let mut command = node.command("sh");
     command.args(["-c", &format!("exec {STEPPING} /run/lab/product/azcnictl repair")]);
@@ -113,6 +114,10 @@ fn a_stopped_repair_fails_no_del(lab: &Lab, network: &Network) {
 
     signal(repair.id(), Signal::SIGCONT);
     repair.wait().unwrap();
+    // A DEL's clean-up outlives it with the address's lock, and an ADD waits only 5 s for that.
+    until("both clean-ups had ended", || {
+        [first, second].iter().all(|address| !is_held(&node, &format!("address {address}")))
+    });
     let next = ["one", "two"].map(|name| network.start(&node, name).0);
     audit(&node, &next);
 }

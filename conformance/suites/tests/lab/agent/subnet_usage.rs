@@ -18,7 +18,10 @@ fn the_count_includes_other_machines_and_follows_them_at_each_resync() {
         lab.azure.leave_free(SUBNET, 104);
         let agent = start(&node, &format!("{FOUR} --resync-interval 1s"));
         until("it had counted", || of_subnet(&agent, "used") == Some(SIZE - 100.0));
-        assert_eq!(of_subnet(&agent, "addresses"), Some(5.0));
+        until("it showed its share, and the time of the count", || {
+            of_subnet(&agent, "addresses") == Some(5.0)
+                && of_subnet(&agent, "counted_timestamp_seconds").is_some()
+        });
         let first = of_subnet(&agent, "counted_timestamp_seconds").unwrap();
         lab.azure.leave_free(SUBNET, 0);
         until("it had counted again", || of_subnet(&agent, "used") == Some(SIZE));

@@ -21,7 +21,7 @@ fn a_second_nic_gets_its_rules_and_table_back(lab: &Lab, network: &Network) {
     let agent = subject.agent();
     subject.wait_until_repaired();
     eventually("all were counted", || repairs(&agent, "rule") + repairs(&agent, "route") == 6);
-    assert!(agent.log().contains("repaired: the node lacks rule 1001"));
+    eventually("it was logged", || agent.log().contains("repaired: the node lacks rule 1001"));
 
     for damage in [&wipe, "link set eth1 down\nlink set eth1 up", "link set eth1 down"] {
         node.ip(damage);

@@ -93,6 +93,7 @@ fn what_blocks_the_agents_claims_is_shown_until_it_clears_and_so_is_a_stopped_ag
         agent.kill();
         let _agent = node.agent("--warm 10 --first-claim 10").start();
         eventually("it grew", || ctl(&node, "status -o json").json()["pool"]["free"] != 0);
+        eventually("the obstacle had cleared", || node.ledger()["agent"]["obstacle"].is_null());
         is_clean(&node).finding("agent", "ok", "no obstacle");
     });
 }
