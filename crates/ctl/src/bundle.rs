@@ -158,7 +158,7 @@ fn log() -> std::io::Result<Value> {
 }
 
 /// Takes out known secrets, and the user, password and query of any URL.
-fn scrub(text: &str, secrets: &[String]) -> String {
+pub fn scrub(text: &str, secrets: &[String]) -> String {
     let text = secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, WITHHELD));
     let scrub_url = |word: &str| {
         let Some((scheme, rest)) = word.split_once("://") else { return word.into() };

@@ -39,6 +39,7 @@ use crate::{facts::Facts, flags::Flags, status::Status};
 /// For the fuzz targets.
 pub mod parsers {
     pub use crate::{
+        bundle::scrub,
         check::{
             judge,
             observed::{Client, Observed},
@@ -51,11 +52,12 @@ pub mod parsers {
                 iptables,
                 trace::{Answer, Packet},
             },
-            runtime::containerd,
+            runtime::{containerd, crio},
         },
         kubernetes::installation::Installation,
         nodes::published,
         policy::question,
+        preview::{manifest::parse as parse_manifest, selection::would_run_on},
         uninstall::report::LogLine,
         who::moment,
     };

@@ -87,7 +87,7 @@ fn is_absent(error: &KubeconfigError) -> bool {
     }
 }
 
-fn from_kubeconfig(file: Kubeconfig) -> Result<Config, String> {
+pub fn from_kubeconfig(file: Kubeconfig) -> Result<Config, String> {
     let name = file.current_context.ok_or("the kubeconfig has no current-context")?;
     let context = file.contexts.into_iter().find(|it| it.name == name).and_then(|it| it.context);
     let context = context.ok_or(format!("the kubeconfig has no context {name}"))?;
@@ -146,7 +146,7 @@ fn proxy_from_variables(config: &Config) -> Option<String> {
 }
 
 /// The parser's own message quotes the lines around a mistake, which may hold a token.
-fn describe(error: KubeconfigError) -> String {
+pub fn describe(error: KubeconfigError) -> String {
     match error {
         KubeconfigError::Parse(error) => {
             format!("the kubeconfig is not valid{}", yaml_position(&error))

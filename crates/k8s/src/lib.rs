@@ -45,3 +45,13 @@ pub use self::{
     trimmed::{ANNOTATION_PREFIX, Node, Pod},
     warning::Warning,
 };
+
+/// For the fuzz targets.
+pub mod parsers {
+    pub use kube::config::{AuthInfo, Kubeconfig};
+
+    pub use crate::{
+        config::{describe, from_kubeconfig},
+        login::take_credential,
+    };
+}

@@ -32,8 +32,12 @@ pub fn run(user: &mut AuthInfo, timeout: Duration) -> Result<(), String> {
         ),
         _ => format!("the login with {program} failed: {error}"),
     })?;
+    take_credential(user, program, &printed)
+}
+
+pub fn take_credential(user: &mut AuthInfo, program: &str, printed: &[u8]) -> Result<(), String> {
     // The parser's message could quote a token.
-    let credential = serde_saphyr::from_slice::<Value>(&printed).ok();
+    let credential = serde_saphyr::from_slice::<Value>(printed).ok();
     let field = |name: &str| {
         let text = credential.as_ref()?.get("status")?.get(name)?.as_str();
         text.filter(|text| !text.is_empty())

@@ -23,6 +23,7 @@ mod netlink;
 pub mod nft;
 mod nsid;
 mod object;
+pub mod parsers;
 mod policy_rule;
 mod probe;
 mod route;

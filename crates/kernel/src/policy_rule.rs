@@ -56,7 +56,7 @@ impl PolicyRule {
         message
     }
 
-    fn decode(message: &RuleMessage) -> Self {
+    pub(crate) fn decode(message: &RuleMessage) -> Self {
         let mut rule = Self::default();
         let (mut mark, mut mask) = (0, None);
         for attribute in &message.attributes {

@@ -120,7 +120,7 @@ pub fn query(family: AddressFamily, filters: &[RouteAttribute]) -> RouteMessage 
 }
 
 /// The destination in an undecoded route. A default route has none.
-fn raw_destination(payload: &[u8]) -> Option<IpNetwork> {
+pub fn raw_destination(payload: &[u8]) -> Option<IpNetwork> {
     let ([_, prefix, ..], attributes) = payload.split_first_chunk::<RTMSG_LEN>()?;
     IpNetwork::new(ip_from_bytes(attributes.attribute(libc::RTA_DST))?, *prefix).ok()
 }

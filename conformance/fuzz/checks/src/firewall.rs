@@ -4,6 +4,8 @@ use azcni_ctl::parsers::{Answer, Packet, iptables::chains};
 use azcni_kernel::{
     Link,
     firewall::{Action, ForeignChain, ForeignRule, ForeignTable, decode},
+    nft::Family,
+    parsers::{decode_count, decode_element},
 };
 use itertools::Itertools;
 
@@ -26,6 +28,14 @@ pub fn check_nftables(input: &[u8]) {
     let rule = decode::rule(parts().next().unwrap(), &|_| Some(decode::set(parts().skip(1))));
     let chain = ForeignChain { name: "forward".into(), rules: vec![rule], ..Default::default() };
     is_blamed_only_for_a_drop(vec![chain]);
+    parts().skip(1).for_each(reads_as_an_element_of_ours);
+}
+
+/// The sets that we fill and those that packets fill have a reader each, and the two must agree.
+fn reads_as_an_element_of_ours(attributes: &[u8]) {
+    let element = |has_port| decode_element(Family::Inet, "set", has_port, attributes);
+    assert_eq!(element(false).map(|it| it.address), decode_count(attributes).map(|it| it.address));
+    assert!(element(true).is_none_or(|it| it.port.is_some()));
 }
 
 fn is_blamed_only_for_a_drop(chains: Vec<ForeignChain>) {

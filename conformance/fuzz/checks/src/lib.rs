@@ -13,13 +13,18 @@ mod cni_folders;
 mod config;
 mod containerd;
 mod credentials;
+mod crio;
 mod firewall;
 mod history;
+mod kubeconfig;
 mod kubernetes;
 mod ledger;
+mod manifest;
 mod node_state;
 mod pod_answers;
 mod policy;
+mod rtnetlink;
+mod uniform;
 mod v1_state;
 mod wireserver;
 mod words;
@@ -30,7 +35,7 @@ use serde_json::Value;
 pub type Check = fn(&[u8]);
 
 /// Each is named as its folder in `seeds/`.
-const CHECKS: [(&str, Check); 22] = [
+const CHECKS: [(&str, Check); 28] = [
     ("alias", alias::check),
     ("api_list", api_list::check),
     ("args", args::check),
@@ -42,14 +47,20 @@ const CHECKS: [(&str, Check); 22] = [
     ("cni_folders", cni_folders::check),
     ("config", config::check),
     ("containerd", containerd::check),
+    ("crio", crio::check),
     ("history", history::check),
     ("iptables", firewall::check_iptables),
+    ("kubeconfig", kubeconfig::check),
     ("kubernetes", kubernetes::check),
     ("ledger", ledger::check),
+    ("login", kubeconfig::check_login),
+    ("manifest", manifest::check),
     ("nftables", firewall::check_nftables),
     ("node_state", node_state::check),
     ("pod_answers", pod_answers::check),
     ("policy", policy::check),
+    ("rtnetlink", rtnetlink::check),
+    ("uniform", uniform::check),
     ("v1_state", v1_state::check),
     ("wireserver", wireserver::check),
     ("words", words::check),
@@ -135,5 +146,30 @@ mod tests {
         }
         let damaged = credentials::certificate(seeds.join("certificate/damaged-key"));
         assert!(damaged.check().unwrap_err().contains("has a damaged key"));
+        for name in ["two-nics", "failed-write"] {
+            assert!(uniform::read(&seed(&format!("uniform/{name}"))).is_some(), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_seeds_of_azcnictl_and_of_the_kernel_still_parse() {
+        use azcni_k8s::parsers::{Kubeconfig, from_kubeconfig, take_credential};
+        let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../seeds");
+        let text = |name: &str| fs::read_to_string(seeds.join(name)).unwrap();
+        for name in ["kubeconfig/kubelogin", "kubeconfig/token"] {
+            from_kubeconfig(Kubeconfig::from_yaml(&text(name)).unwrap()).unwrap();
+        }
+        for name in ["login/token", "login/certificate"] {
+            take_credential(&mut Default::default(), "login", text(name).as_bytes()).unwrap();
+        }
+        for name in ["manifest/controller", "manifest/list"] {
+            azcni_ctl::parsers::parse_manifest(&text(name)).unwrap();
+        }
+        let crio = azcni_ctl::parsers::crio(seeds.join("crio/every-key"), &seeds.join("absent"));
+        assert_eq!(crio.unwrap().bin_dirs.len(), 2);
+        for seed in fs::read_dir(seeds.join("rtnetlink")).unwrap().map(|it| it.unwrap().path()) {
+            let replies = azcni_kernel::parsers::replies(&fs::read(&seed).unwrap());
+            assert!(matches!(replies[..], [Some(_), ..]), "{}", seed.display());
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Short texts: the arguments of `azcnictl`, a `providerID`, `NO_PROXY` and a line of a log.
+//! Short texts: the arguments of `azcnictl`, a `providerID`, `NO_PROXY`, a URL's password and
+//! a line of a log.
 
 use azcni_azure::{ResourceGroup, VmId};
 use azcni_ctl::parsers::{
@@ -6,6 +7,7 @@ use azcni_ctl::parsers::{
     moment::{Moment, show, show_exactly},
     protocol::Target,
     question::{Party, Port},
+    scrub,
 };
 use azcni_io::text::{safe_json, short_line};
 use azcni_ledger::history::UnixMillis;
@@ -34,6 +36,9 @@ pub fn check(input: &[u8]) {
     }
     assert!(!matches!(text.parse(), Ok(Port::Number(_, 0))));
     assert!(text.parse::<Target>().is_err() || !text.contains(['$', ' ']));
+    // A support bundle shows no password of a URL, whatever that holds.
+    let url = format!("https://user:{}@proxy:3128", text.replace(' ', "%20"));
+    assert_eq!(scrub(&url, &[]), "https://(withheld)@proxy:3128");
     // These must not panic.
     let _ = (LogLine::parse("step", text), azcni_https::proxy::exemptions(&|_| Some(text.into())));
 

@@ -140,7 +140,7 @@ pub fn containerd(name: &'static str, config: PathBuf) -> Result<Option<Runtime>
     Ok(Some(runtime))
 }
 
-fn crio(config: PathBuf, drop_ins: &Path) -> Result<Runtime, String> {
+pub fn crio(config: PathBuf, drop_ins: &Path) -> Result<Runtime, String> {
     let mut runtime = Runtime::with_defaults("CRI-O", config.clone());
     for path in [config].into_iter().chain(matching(&drop_ins.join("*"))) {
         if let Some(network) = read(&path)?.get("crio").and_then(|crio| crio.get("network")) {

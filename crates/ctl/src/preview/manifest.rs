@@ -36,7 +36,7 @@ pub fn read(path: &Path) -> Result<(Installation, AgentCredential), String> {
     parse(&String::from_utf8_lossy(&bytes)).map_err(|problem| format!("{name} {problem}"))
 }
 
-fn parse(yaml: &str) -> Result<(Installation, AgentCredential), String> {
+pub fn parse(yaml: &str) -> Result<(Installation, AgentCredential), String> {
     // The parser's own message quotes the text, which may hold a Secret.
     let documents: Vec<Value> = serde_saphyr::from_multiple(yaml).map_err(|error| {
         let line = error.location().map(|at| format!(" at line {}", at.line()));

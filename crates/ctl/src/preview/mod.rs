@@ -6,10 +6,10 @@
 //! nodes by their answers.
 
 mod identity;
-mod manifest;
+pub mod manifest;
 mod pods;
 mod runs;
-mod selection;
+pub mod selection;
 mod summary;
 mod survey;
 

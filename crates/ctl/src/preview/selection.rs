@@ -49,7 +49,7 @@ pub async fn nodes(api: &Api, spec: &Value, labels: Option<&str>) -> Result<Node
     Ok(nodes)
 }
 
-fn would_run_on(spec: &Value, node: &Value) -> bool {
+pub fn would_run_on(spec: &Value, node: &Value) -> bool {
     let mut selector = spec.get("nodeSelector").and_then(Value::as_object).into_iter().flatten();
     let mut terms = items(spec, REQUIRED_TERMS).peekable();
     selector.all(|(key, value)| label(node, key) == value.as_str())

@@ -135,7 +135,7 @@ fn is_about_table(event: &RawMessage, name: &str) -> bool {
 }
 
 impl EventFilter {
-    fn matches(&self, event: RawMessage) -> bool {
+    pub(crate) fn matches(&self, event: RawMessage) -> bool {
         let kind = event.message_type();
         let parts = header_len(kind).and_then(|length| event.payload().split_at_checked(length));
         let Some((header, attributes)) = parts else { return false };

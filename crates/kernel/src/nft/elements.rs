@@ -40,7 +40,7 @@ fn encode(key: &[u8], value: Option<[u8; 6]>) -> Attribute {
     nested(NFTA_LIST_ELEM, &attributes)
 }
 
-fn decode(family: Family, set: &str, has_port: bool, attributes: &[u8]) -> Option<Element> {
+pub fn decode(family: Family, set: &str, has_port: bool, attributes: &[u8]) -> Option<Element> {
     let key = data_in(attributes, NFTA_SET_ELEM_KEY);
     let (port, address) = if has_port {
         let (link, rest) = key.split_first_chunk()?;
@@ -53,7 +53,7 @@ fn decode(family: Family, set: &str, has_port: bool, attributes: &[u8]) -> Optio
     Some(Element { family, set: set.into(), port, address: ip_from_bytes(address)?, value })
 }
 
-fn decode_count(element: &[u8]) -> Option<PacketCount> {
+pub fn decode_count(element: &[u8]) -> Option<PacketCount> {
     let long = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
     let counter = element.attribute(NFTA_SET_ELEM_EXPR).attribute(NFTA_EXPR_DATA);
     // Each packet starts the element's timeout anew.

@@ -12,7 +12,7 @@
 
 mod change;
 mod edit;
-mod elements;
+pub(crate) mod elements;
 mod expression;
 mod features;
 mod policy;
