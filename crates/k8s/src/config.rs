@@ -7,6 +7,7 @@ use std::{
     env,
     io::ErrorKind,
     net::IpAddr,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
 };
 
@@ -36,7 +37,7 @@ pub enum HttpsProxy {
 /// From `KUBECONFIG`, `~/.kube/config` or the pod's service account. A kubeconfig that is there but
 /// wrong is an error: the service account would be another identity, and maybe another cluster.
 pub fn load(https_proxy: HttpsProxy) -> Result<Config, String> {
-    kubeconfig_paths().iter().try_for_each(check_size)?;
+    kubeconfig_paths().iter().try_for_each(check_file)?;
     let in_cluster = |first: String| {
         Config::incluster().map_err(|second| {
             let second = with_causes(&second);
@@ -67,14 +68,26 @@ fn kubeconfig_paths() -> Vec<PathBuf> {
     }
 }
 
-/// kube reads each file whole.
-fn check_size(path: impl AsRef<Path>) -> Result<(), String> {
+/// kube reads each file whole. A pipe is left to it, since the shell's `<(…)` is one.
+fn check_file(path: impl AsRef<Path>) -> Result<(), String> {
     let path = path.as_ref();
-    if path.metadata().is_ok_and(|file| file.len() > MAX_FILE_SIZE) {
-        let (path, size) = (path.display(), MAX_FILE_SIZE >> 20);
-        return Err(format!("{path} is larger than {size} MiB; check the kubeconfig's paths"));
-    }
-    Ok(())
+    let Ok(file) = path.metadata() else { return Ok(()) };
+    let problem = if file.len() > MAX_FILE_SIZE {
+        format!("is larger than {} MiB; check the kubeconfig's paths", MAX_FILE_SIZE >> 20)
+    } else if file.file_type().is_char_device() && path != Path::new("/dev/null") {
+        "is a device; check the kubeconfig's paths".into()
+    } else if file.len() % 2 == 1 && starts_as_utf16(path) {
+        // kube would panic. An editor that takes the file for bytes adds a newline of one.
+        "starts as UTF-16, but ends in half a character; save it as UTF-8".into()
+    } else {
+        return Ok(());
+    };
+    Err(format!("{} {problem}", path.display()))
+}
+
+fn starts_as_utf16(path: &Path) -> bool {
+    let bytes = azcni_io::read_file(path, MAX_FILE_SIZE).unwrap_or_default();
+    matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
 }
 
 fn is_absent(error: &KubeconfigError) -> bool {
@@ -105,7 +118,7 @@ pub fn from_kubeconfig(file: Kubeconfig) -> Result<Config, String> {
         &user.client_key,
         &user.token_file,
     ];
-    files.into_iter().flatten().try_for_each(check_size)?;
+    files.into_iter().flatten().try_for_each(check_file)?;
     // This form has the authority's certificates, whether they were inline or in a file.
     let loaded = ExecAuthCluster::try_from(&cluster).map_err(describe)?;
 

@@ -108,10 +108,18 @@ fn a_wrong_kubeconfig_is_an_error_and_not_taken_as_absent_or_anonymous() {
             config["users"] = json!([{"name": "me", "user": {"tokenFile": "/run/token"}}]);
         });
         refuses("/run/token is larger than 16 MiB");
+        edit_kubeconfig(&node, |config| {
+            config["users"][0]["user"]["tokenFile"] = "/dev/zero".into()
+        });
+        refuses("/dev/zero is a device");
         edit_kubeconfig(&node, |config| config["contexts"][0]["context"]["user"] = "gone".into());
         refuses("no user gone");
         node.write(KUBECONFIG, "contexts: [");
         refuses("not valid");
+        for cut_short in [b"\xff\xfea\0\n", b"\xfe\xff\0a\n"] {
+            node.write(KUBECONFIG, cut_short);
+            refuses("ends in half a character");
+        }
         node.run(&format!("truncate -s 17M {KUBECONFIG}"));
         refuses("larger than 16 MiB");
         assert!(api.requests("list nodes").is_empty());
