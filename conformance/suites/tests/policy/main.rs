@@ -11,6 +11,7 @@
 //! | `corners` | What the analyzer cannot judge |
 //! | `faults` | The engine or the API server is down, or the ruleset is flushed |
 //! | `drops` | The counters and the log of dropped packets |
+//! | `explain` | `azcnictl policy explain` |
 //! | `switching` | Policy is turned on and off under open connections |
 //! | `release` | The engine's lock, and its rights while Helm rolls it away |
 //! | `migration` | Pods that Azure CNI v1 started |

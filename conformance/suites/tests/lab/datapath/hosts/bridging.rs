@@ -155,7 +155,7 @@ fn a_rule_that_comes_later_is_put_first_by_the_next_add_or_the_agent(lab: &Lab, 
     let _agent = node.agent("--pool static").start();
     node.ip("rule del priority 32765 lookup 100\nrule add priority 32765 lookup 100");
     eventually("it came first", || way_to(&node, BEHIND_THE_TUNNEL) == "vpn0");
-    assert_eq!(node.run("ip rule").lines().count(), rules + 1);
+    eventually("its old place was given up", || node.run("ip rule").lines().count() == rules + 1);
 }
 
 in_modes!(the_rule_that_an_earlier_release_put_before_the_nodes_own_is_removed: bridge);
