@@ -55,7 +55,7 @@ pub mod parsers {
             runtime::{containerd, crio},
         },
         kubernetes::installation::Installation,
-        nodes::published,
+        nodes::{published, rollout::last_entry},
         policy::question,
         preview::{manifest::parse as parse_manifest, selection::would_run_on},
         uninstall::report::LogLine,

@@ -67,12 +67,15 @@ impl<'a> BinDir<'a> {
     pub fn release(&self, name: &str) -> Option<Release> {
         let mut command = Command::new(self.path.join(name));
         let output = run_with_timeout(command.env_remove("CNI_COMMAND"), "", Self::TIMEOUT).ok()?;
-        let text = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-        let (_, release) = text.lines().next()?.split_once(" plugin ")?;
-        let release = release.trim_start_matches("version ").trim_start_matches('v');
-        let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(str::parse);
-        Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
+        release_in(&String::from_utf8_lossy(&[output.stderr, output.stdout].concat()))
     }
+}
+
+pub fn release_in(printed: &str) -> Option<Release> {
+    let (_, release) = printed.lines().next()?.split_once(" plugin ")?;
+    let release = release.trim_start_matches("version ").trim_start_matches('v');
+    let mut numbers = release.split(|it: char| !it.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 /// Runs the binary with the verb VERSION.

@@ -112,7 +112,7 @@ fn delete_by_dump(socket: &NetfilterSocket, family: Family, ips: &[IpAddr]) -> i
 }
 
 /// Never a key without a tuple, which would empty the whole table.
-fn key_of(flow: &[u8]) -> Option<Vec<Attribute>> {
+pub(crate) fn key_of(flow: &[u8]) -> Option<Vec<Attribute>> {
     let tuple = flow.attributes(CTA_TUPLE_ORIG).next()?;
     let mut key = vec![bytes(CTA_TUPLE_ORIG | NLA_F_NESTED, tuple)];
     key.extend(flow.attributes(CTA_ZONE).map(|zone| bytes(CTA_ZONE, zone)));

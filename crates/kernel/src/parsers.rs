@@ -2,7 +2,7 @@
 
 use netlink_packet_route::RouteNetlinkMessage;
 
-use crate::{Address, Link, PolicyRule, Route, monitor::EventFilter, netlink};
+use crate::{Address, Link, PolicyRule, Route, conntrack, monitor::EventFilter, netlink};
 pub use crate::{
     nft::elements::{decode as decode_element, decode_count},
     route::raw_destination,
@@ -34,4 +34,9 @@ fn reply(message: netlink::RawMessage) -> Option<Reply> {
 /// Whether the datagram, as an event, would make the agent take a snapshot.
 pub fn is_noticed(datagram: &[u8], filter: &EventFilter) -> bool {
     netlink::messages(datagram).any(|event| filter.matches(event))
+}
+
+/// The attributes by which a tracked connection is deleted.
+pub fn key_of_flow(flow: &[u8]) -> Option<Vec<u8>> {
+    Some(conntrack::key_of(flow)?.iter().flat_map(|it| it.encoded()).copied().collect())
 }

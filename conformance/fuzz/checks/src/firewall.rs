@@ -5,7 +5,7 @@ use azcni_kernel::{
     Link,
     firewall::{Action, ForeignChain, ForeignRule, ForeignTable, decode},
     nft::Family,
-    parsers::{decode_count, decode_element},
+    parsers::{decode_count, decode_element, key_of_flow},
 };
 use itertools::Itertools;
 
@@ -29,6 +29,10 @@ pub fn check_nftables(input: &[u8]) {
     let chain = ForeignChain { name: "forward".into(), rules: vec![rule], ..Default::default() };
     is_blamed_only_for_a_drop(vec![chain]);
     parts().skip(1).for_each(reads_as_an_element_of_ours);
+    // A tracked connection has attributes of the same form. A key with no tuple would match them all.
+    if let Some(key) = key_of_flow(input) {
+        assert_eq!(key_of_flow(&key), Some(key));
+    }
 }
 
 /// The sets that we fill and those that packets fill have a reader each, and the two must agree.

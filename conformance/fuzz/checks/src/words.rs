@@ -1,14 +1,15 @@
 //! Short texts: the arguments of `azcnictl`, a `providerID`, `NO_PROXY`, a URL's password and
-//! a line of a log.
+//! a line of a log or of a plugin's version.
 
 use azcni_azure::{ResourceGroup, VmId};
 use azcni_ctl::parsers::{
-    LogLine,
+    LogLine, last_entry,
     moment::{Moment, show, show_exactly},
     protocol::Target,
     question::{Party, Port},
     scrub,
 };
+use azcni_hostfs::probe::release_in;
 use azcni_io::text::{safe_json, short_line};
 use azcni_ledger::history::UnixMillis;
 
@@ -39,6 +40,11 @@ pub fn check(input: &[u8]) {
     // A support bundle shows no password of a URL, whatever that holds.
     let url = format!("https://user:{}@proxy:3128", text.replace(' ', "%20"));
     assert_eq!(scrub(&url, &[]), "https://(withheld)@proxy:3128");
+    if let Some(release @ (major, minor, patch)) = release_in(text) {
+        assert_eq!(release_in(&format!("CNI a plugin v{major}.{minor}.{patch}")), Some(release));
+    }
+    let (_, message) = last_entry(text);
+    assert!(text.trim().ends_with(message) && !message.contains('\n'));
     // These must not panic.
     let _ = (LogLine::parse("step", text), azcni_https::proxy::exemptions(&|_| Some(text.into())));
 

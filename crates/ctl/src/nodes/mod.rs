@@ -5,7 +5,7 @@
 
 mod overview;
 pub mod published;
-mod rollout;
+pub mod rollout;
 mod row;
 
 use std::{collections::BTreeMap, time::Duration};

@@ -174,7 +174,7 @@ async fn by_log(api: &Api, pod: &Value, row: Option<&Row>) -> Cause {
 }
 
 /// The level and the message of the last line of one of our logs. A line starts with its time.
-fn last_entry(log: &str) -> (&str, &str) {
+pub fn last_entry(log: &str) -> (&str, &str) {
     let line = log.trim().lines().last().unwrap_or_default();
     let dated = line.split_once(' ').filter(|(time, _)| time.parse::<Timestamp>().is_ok());
     dated.and_then(|(_, rest)| rest.trim_start().split_once(' ')).unwrap_or(("", line))
