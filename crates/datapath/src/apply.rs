@@ -53,9 +53,13 @@ pub fn await_traffic(
     sandbox.await_ipv6(host_link.peer.unwrap_or_default(), &pod.ips().collect::<Vec<_>>())?;
     for object in host_side {
         if let Object::Route(route) = object
-            && let Some((cause, _)) = diversion(host, route)?
+            && diversion(host, route)?.is_some()
         {
-            return Err(cause.into());
+            // If the pod's own route has been deleted meanwhile, the NIC's would get the blame.
+            host.complete(host_side)?;
+            if let Some((cause, _)) = diversion(host, route)? {
+                return Err(cause.into());
+            }
         }
     }
     Ok(())

@@ -56,6 +56,21 @@ fn rules_that_go_while_add_waits_for_a_lock_keep_the_pod_down() {
     });
 }
 
+#[test]
+fn a_route_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
+    sealed(|lab| {
+        let node = with_table(lab, 1);
+        let pod = node.pod("web");
+        let add = pod.call("ADD").with(key()).start();
+        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        stop(add.pid());
+        node.run(&format!("ip route delete {}", node.leases().first().unwrap()));
+        admit(&pod);
+        signal(add.pid(), Signal::SIGCONT);
+        assert!(node.pings(add.finish().address()));
+    });
+}
+
 fn has_flow_from(node: &Node, source: Ipv4Addr) -> bool {
     let flows = node.read("/proc/thread-self/net/nf_conntrack");
     flows.lines().any(|flow| flow.contains(&format!("src={source} ")) && flow.contains("=7000 "))
