@@ -100,6 +100,11 @@ impl Search {
         !self.has_reclaimed
     }
 
+    /// Whether it is still worth waiting for a pod that has no lease any more to lose its link.
+    pub fn may_await_leaving_pod(&mut self, now: BootTime) -> bool {
+        self.may_wait(SHORT_WAIT, now)
+    }
+
     pub fn note_nic(&mut self, nic: Mac, usable: Result<(), String>) {
         match usable {
             Ok(()) => self.usable_nics.push(nic),

@@ -23,6 +23,8 @@ pub struct NextHop {
     pub table: u32,
     /// Whether the destination is this namespace itself.
     pub is_local: bool,
+    /// That of the route itself, if the lookup asked for `FibMatch`.
+    prefix: u8,
     source: Option<IpAddr>,
 }
 
@@ -47,6 +49,15 @@ impl Namespace {
         Ok(found.filter(|hop| hop.is_local).map(|hop| hop.link))
     }
 
+    /// Whether a route for this address alone leads into another namespace, even a dying one.
+    pub fn routes_to_a_pod(&self, address: Ipv4Addr) -> Result<bool> {
+        let found = self.look_up(address.into(), None, RouteFlags::FibMatch)?;
+        let Some(NextHop { link, prefix: 32, gateway: None, is_local: false, .. }) = found else {
+            return Ok(false);
+        };
+        Ok(self.link(link)?.is_some_and(|link| link.has_peer_namespace()))
+    }
+
     fn look_up(
         &self,
         destination: IpAddr,
@@ -66,8 +77,11 @@ impl Namespace {
         let reply = self.rtnl.get(GetRoute(query)).none_on(&NO_ROUTE);
         let reply = reply.context(format_args!("look up the route to {destination}"))?;
         let Some(NewRoute(route)) = reply else { return Ok(None) };
-        let mut hop =
-            NextHop { is_local: route.header.kind == RouteType::Local, ..NextHop::default() };
+        let mut hop = NextHop {
+            is_local: route.header.kind == RouteType::Local,
+            prefix: route.header.destination_prefix_length,
+            ..NextHop::default()
+        };
         for attribute in &route.attributes {
             match attribute {
                 RouteAttribute::Oif(link) => hop.link = *link,

@@ -115,11 +115,18 @@ impl PoolRequest<'_> {
         if let Some(step) = search.prerequisite(&ledger.pool, refresh, ledger.scan_due, now()) {
             return Ok(Err(step));
         }
-        let mut usage = ledger.usage(BTreeSet::new());
+        let (mut usage, mut is_one_leaving) = (ledger.usage(BTreeSet::new()), false);
         for candidate in search.candidates(&ledger.pool, &usage).unwrap_or_default() {
             // Asked of one address at a time, since the host may have thousands.
             if host.link_with_address(candidate.address)?.is_some() {
                 usage.by_host.insert(candidate.address);
+                continue;
+            }
+            // `ptp` returns an address before it deletes the pod's link, and takes that link's route
+            // for the next pod's. Our own ADD needs no such question, since its route would conflict.
+            if network.is_none() && host.routes_to_a_pod(candidate.address)? {
+                usage.by_pods.insert(candidate.address);
+                is_one_leaving = true;
                 continue;
             }
             if let Some(nic) = ledger.pool.nic(candidate.nic)
@@ -135,6 +142,9 @@ impl PoolRequest<'_> {
                 }
                 return commit(ledger, attachment, network, node, lock).map(Ok);
             }
+        }
+        if is_one_leaving && search.may_await_leaving_pod(now()) {
+            return Ok(Err(Step::Wait));
         }
         Ok(Err(search.fallback(&ledger.pool, &usage, now())))
     }

@@ -110,6 +110,28 @@ fn a_lease_taken_through_ptp_is_reclaimed_only_once_its_sandbox_is_gone() {
 }
 
 #[test]
+fn an_address_that_ptp_has_returned_is_leased_only_once_its_link_is_gone() {
+    sealed(|lab| {
+        let (node, peer) = (lab.node(2), lab.node(0));
+        let (old, other, new) = (node.pod("old"), node.pod("other"), node.pod("new"));
+        let ptp = |verb, pod: &Pod| pod.call(verb).with(ptp_over("azcni-ipam"));
+        let (address, spare) =
+            (ptp("ADD", &old).run().address(), ptp("ADD", &other).run().address());
+        // The first half of ptp's DEL.
+        ptp("DEL", &old).plugin("azcni-ipam").run().silent();
+        ptp("ADD", &new).plugin("azcni-ipam").run().error(11, &["2 in use by pods"]);
+
+        ptp("DEL", &other).run().silent();
+        assert_eq!(ptp("ADD", &other).run().address(), spare, "though the other is idle longer");
+
+        ptp("DEL", &old).run().silent();
+        assert_eq!(ptp("ADD", &new).run().address(), address);
+        assert!(peer.pings(address));
+        node.audit(&[&other, &new]);
+    });
+}
+
+#[test]
 fn loopback_brings_lo_up_and_leases_nothing() {
     sealed(|lab| {
         let node = lab.node(1);
