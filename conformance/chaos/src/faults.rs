@@ -303,7 +303,7 @@ impl ChaosRun<'_> {
         old.known.iter().for_each(|container| self.forget_sandbox(target, container));
         target.prober.clear();
         *node = node.reboot();
-        other_programs::start(&node, self.plan.flows().start);
+        other_programs::start(&node, target.layout, self.plan.flows().start);
         let pods = old.running.into_iter().map(|started| started.pod);
         target.sandboxes().ended.extend(pods.map(|pod| pod.remembered_on(&node)));
         *agent = target.new_agent(&node);

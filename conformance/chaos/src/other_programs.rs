@@ -4,6 +4,8 @@
 use azcni_lab::{BackgroundLoad, Host, Node, ROUTE_LINK};
 use serde_json::Value;
 
+use crate::layout::Layout;
+
 const ROUTES: usize = 100;
 const ADDRESSES: usize = 20;
 /// A policy engine's rule comes before azcni's, and a VPN's after them.
@@ -32,7 +34,11 @@ pub(super) fn proxy_table(services: usize) -> String {
 }
 
 /// Starts the other programs of a node that has just booted.
-pub(super) fn start(node: &Node, flows: usize) {
+pub(super) fn start(node: &Node, layout: Layout, flows: usize) {
+    // Two calls of `ptp` that turn it on together can leave every link without it. See docs/plugin.md.
+    if layout.ptp {
+        node.set_ipv4("ip_forward", 1);
+    }
     node.add_background_load(BackgroundLoad { flows, routes: ROUTES, addresses: ADDRESSES });
     node.ip(&format!(
         "route add 192.168.0.0/16 dev {ROUTE_LINK} table {VPN_TABLE}

@@ -88,7 +88,7 @@ impl Target {
         let Surroundings { api, observer, imds_url, calls_left, plan } = around;
         let node = boot_vm(lab, layout);
         let name = node.vm().name;
-        other_programs::start(&node, plan.flows().start);
+        other_programs::start(&node, layout, plan.flows().start);
         let account = api.filter(|_| layout.controller).map(|api| {
             api.register(&node);
             api.as_agent(&name)
@@ -241,6 +241,7 @@ impl Target {
             "ip -4 route show table all",
             "ip rule",
             "ip -4 neighbour",
+            "grep -r . /proc/sys/net/ipv4/conf --include=forwarding",
             "nft list ruleset",
         ];
         parts.extend(tools.map(|line| (line, node.run(line))));

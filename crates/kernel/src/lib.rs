@@ -43,4 +43,4 @@ pub use object::Object;
 pub use policy_rule::PolicyRule;
 pub use route::{MAIN_TABLE, Route};
 pub use sandbox::Sandbox;
-pub use sysctl::SysctlWatch;
+pub use sysctl::{FORWARDING, SysctlWatch};

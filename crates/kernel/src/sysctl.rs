@@ -12,6 +12,11 @@ use nix::sys::resource::{Resource, getrlimit};
 /// Netlink can set only some of a link's values, and none of the node's.
 const HOST_MOUNT: &str = "/run/host/proc/sys/net";
 
+pub const FORWARDING: &str = "ipv4/ip_forward";
+/// The kernel copies a change of [`FORWARDING`] to this and to every link.
+const DEFAULT_FORWARDING: &str = "ipv4/conf/default/forwarding";
+const FORWARDING_TRIES: usize = 10;
+
 fn path(key: &str) -> String {
     format!("/proc/sys/net/{key}")
 }
@@ -39,6 +44,24 @@ pub fn set(key: &str, value: &str) -> io::Result<()> {
     if holds(key, value)? {
         return Ok(());
     }
+    write(key, value)?;
+    if (key, value) == (FORWARDING, "1") { finish_forwarding() } else { Ok(()) }
+}
+
+/// If another program turns forwarding on at the same moment, the kernel can take both writes for
+/// no change. It then reads 1, and yet no link forwards until it really changes.
+fn finish_forwarding() -> io::Result<()> {
+    for _ in 0..FORWARDING_TRIES {
+        if holds(DEFAULT_FORWARDING, "1")? {
+            break;
+        }
+        write(FORWARDING, "0")?;
+        write(FORWARDING, "1")?;
+    }
+    Ok(())
+}
+
+fn write(key: &str, value: &str) -> io::Result<()> {
     let open = |path| File::options().write(true).open(path);
     let mut file = open(path(key)).or_else(|error| match error.kind() {
         ErrorKind::ReadOnlyFilesystem => open(format!("{HOST_MOUNT}/{key}")).map_err(|_| error),
@@ -82,10 +105,39 @@ impl SysctlWatch {
 
 #[cfg(test)]
 mod tests {
+    use std::{sync::Barrier, thread};
+
     use nix::sys::resource::setrlimit;
 
     use super::*;
     use crate::test_namespace::{in_own_namespace, sh};
+
+    #[test]
+    fn forwarding_reaches_the_links_though_another_program_turns_it_on_at_the_same_time() {
+        in_own_namespace(|_| {
+            thread::scope(|scope| {
+                // The writes collide only while they wait for the lock that this keeps taking.
+                let churn = scope.spawn(|| {
+                    sh("for n in $(seq 150); do
+                        echo link add v0 type veth peer name v1; echo link del v0; done | ip -batch -")
+                });
+                let start = Barrier::new(2);
+                while !churn.is_finished() {
+                    write(FORWARDING, "0").unwrap();
+                    thread::scope(|scope| {
+                        scope.spawn(|| {
+                            start.wait();
+                            write(FORWARDING, "1").unwrap();
+                        });
+                        start.wait();
+                        set(FORWARDING, "1").unwrap();
+                    });
+                    assert!(holds(DEFAULT_FORWARDING, "1").unwrap());
+                    assert!(holds(FORWARDING, "1").unwrap());
+                }
+            });
+        });
+    }
 
     #[test]
     fn one_reading_notices_a_change_to_any_of_more_sysctls_than_may_be_open() {

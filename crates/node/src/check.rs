@@ -7,10 +7,10 @@
 use azcni_datapath::{
     compare::{Comparison, Difference, Fix, planned_tables},
     host_link,
-    plan::{FORWARDING, Plan, Pod},
+    plan::{Plan, Pod},
 };
 use azcni_ipam::{Mac, Refusal};
-use azcni_kernel::{Namespace, Object, Sandbox};
+use azcni_kernel::{FORWARDING, Namespace, Object, Sandbox};
 use azcni_ledger::{
     AttachmentId, Ledger, TIMEOUT,
     lock_order::{BeforeLinkName, LinkGuard},

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use azcni_datapath::plan::{FORWARDING, REFUSED};
-use azcni_kernel::{Link, Namespace, nft::PacketCount};
+use azcni_datapath::plan::REFUSED;
+use azcni_kernel::{FORWARDING, Link, Namespace, nft::PacketCount};
 use azcni_ledger::{Attachment, now};
 
 use crate::{

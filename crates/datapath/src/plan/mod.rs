@@ -13,7 +13,7 @@ mod source_table;
 
 pub use inet_table::{REFUSED, element};
 pub use input::{NIC_TABLES, Plan, Pod, Policies, Uplink};
-pub use node::{FORWARDING, LOCAL_PODS, is_ours, is_stale};
+pub use node::{LOCAL_PODS, is_ours, is_stale};
 pub use pod::{
     EVERYWHERE, Elements, GATEWAY_6, HOST_MAC, MIN_IPV6_MTU, is_ranked, isolation, metric, rank,
 };

@@ -2,7 +2,7 @@
 
 use azcni_ipam::gateway_of;
 use azcni_kernel::{
-    Address, LinkSetting, MAIN_TABLE, Object, PolicyRule, Route,
+    Address, FORWARDING, LinkSetting, MAIN_TABLE, Object, PolicyRule, Route,
     nft::{Family, Table},
 };
 use azcni_ledger::marks;
@@ -14,8 +14,6 @@ use super::{
     rules::{NIC_MARK, OUR_MARK},
     source_table,
 };
-
-pub const FORWARDING: &str = "ipv4/ip_forward";
 
 /// Before the rules of network managers and VPNs, whose tables know nothing of pods. Programs that
 /// mean to intercept pods' traffic, such as policy engines' proxies, have lower numbers.
