@@ -4,7 +4,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use azcni_lab::traffic::{PORT, transfer_via};
 use azcni_lab::{Cnitool, Host, Lab, Pod, sealed};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+
+use crate::harness::locks::{STOPS_AT_SLEEP, signal, stop_when};
 
 /// Runs the conflist that v1 ships, with these keys added to its first plugin.
 fn serve_a_pod_as_v1(lab: &Lab, extra: &Value) {
@@ -128,6 +131,23 @@ fn an_address_that_ptp_has_returned_is_leased_only_once_its_link_is_gone() {
         assert_eq!(ptp("ADD", &new).run().address(), address);
         assert!(peer.pings(address));
         node.audit(&[&other, &new]);
+    });
+}
+
+#[test]
+fn a_lease_waits_for_ptp_to_delete_the_link_of_the_last_free_address() {
+    sealed(|lab| {
+        let node = lab.node(1);
+        let (old, new) = (node.pod("old"), node.pod("new"));
+        let ptp = |verb, pod: &Pod| pod.call(verb).with(ptp_over("azcni-ipam"));
+        let address = ptp("ADD", &old).run().address();
+        ptp("DEL", &old).plugin("azcni-ipam").run().silent();
+
+        let add = ptp("ADD", &new).plugin("azcni-ipam").under(STOPS_AT_SLEEP).start();
+        stop_when(&node, add.pid(), || true);
+        old.ip("link del eth0");
+        signal(add.pid(), Signal::SIGCONT);
+        assert_eq!(add.finish().address(), address);
     });
 }
 

@@ -18,7 +18,7 @@ pub(super) fn with_table(lab: &azcni_lab::Lab, secondaries: usize) -> Node {
     node
 }
 
-fn is_up(pod: &Pod) -> bool {
+pub(super) fn is_up(pod: &Pod) -> bool {
     pod.inner_link()["flags"].as_array().unwrap().contains(&json!("UP"))
 }
 

@@ -5,12 +5,14 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use azcni_emulator::SUBNET;
-use azcni_lab::{Host, Node, eventually, sealed};
+use azcni_lab::{Host, Node, Pod, Running, eventually, sealed};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::policy::{NO_TABLE, TRY_AGAIN, waiting_adds, with_table};
+use super::policy::{NO_TABLE, TRY_AGAIN, is_up, waiting_adds, with_table};
+use crate::datapath::dual_stack::dual_stack;
 use crate::harness::locks::{signal, stop};
+use crate::harness::network::Network;
 use crate::harness::policy::{admit, admit_all, hold_engines_lock, key, make_table};
 
 #[test]
@@ -21,8 +23,7 @@ fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
         let inbox = pod.enter(|| UdpSocket::bind("0.0.0.0:7000")).unwrap();
         inbox.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
         let sender = node.enter(|| UdpSocket::bind("0.0.0.0:0")).unwrap();
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let add = start_waiting_add(&pod);
         stop(add.pid());
         let address = *node.leases().first().unwrap();
         sender.send_to(b"early", (address, 7000)).unwrap();
@@ -38,36 +39,70 @@ fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
     });
 }
 
+fn start_waiting_add(pod: &Pod) -> Running {
+    let add = pod.call("ADD").with(key()).start();
+    eventually("ADD was waiting", || waiting_adds(pod.node()) == 1);
+    add
+}
+
+fn lose_rules_during_the_wait_for_a_lock(pod: &Pod) {
+    let (node, add) = (pod.node(), start_waiting_add(pod));
+    let lock = node.enter(|| File::open("/run/azcni/node.lock")).unwrap();
+    lock.lock().unwrap();
+    admit(pod);
+    eventually("ADD had seen its rules", || waiting_adds(node) == 0);
+    node.run("nft delete table inet azcni-policy");
+    drop(lock);
+    add.finish().error(TRY_AGAIN, &[NO_TABLE]);
+}
+
 #[test]
 fn rules_that_go_while_add_waits_for_a_lock_keep_the_pod_down() {
     sealed(|lab| {
         let node = with_table(lab, 1);
         let pod = node.pod("web");
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
-        let lock = node.enter(|| File::open("/run/azcni/node.lock")).unwrap();
-        lock.lock().unwrap();
-        admit(&pod);
-        eventually("ADD had seen its rules", || waiting_adds(&node) == 0);
-        node.run("nft delete table inet azcni-policy");
-        drop(lock);
-        add.finish().error(TRY_AGAIN, &[NO_TABLE]);
+        lose_rules_during_the_wait_for_a_lock(&pod);
         node.audit(&[]);
     });
 }
 
 #[test]
-fn a_route_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
+fn rules_that_go_while_the_repeat_of_a_killed_add_waits_for_a_lock_keep_the_pod_down() {
     sealed(|lab| {
         let node = with_table(lab, 1);
         let pod = node.pod("web");
-        let add = pod.call("ADD").with(key()).start();
+        let killed = start_waiting_add(&pod);
+        signal(killed.pid(), Signal::SIGKILL);
+        assert!(!killed.finish().status.success());
+        lose_rules_during_the_wait_for_a_lock(&pod);
+        assert!(!is_up(&pod));
+    });
+}
+
+#[test]
+fn an_ipv6_flow_that_began_during_the_wait_is_forgotten() {
+    sealed(|lab| {
+        let node = with_table(lab, 1);
+        node.run("nft add table ip6 tracked");
+        node.run("nft add chain ip6 tracked out { type filter hook output priority 0 ; }");
+        node.run("nft add rule ip6 tracked out ct state new counter");
+        node.ip("address add fd00:2::1/128 dev lo");
+        let pod = node.pod("web");
+        let network = dual_stack(&Network::new("transparent"), &node).with(key());
+        let add = network.call("ADD", &pod).start();
         eventually("ADD was waiting", || waiting_adds(&node) == 1);
         stop(add.pid());
-        node.run(&format!("ip route delete {}", node.leases().first().unwrap()));
+        let sender = node.enter(|| UdpSocket::bind("[fd00:2::1]:0")).unwrap();
+        sender.send_to(b"early", "[fd00:1::2]:7000").unwrap();
+        // The packet is lost, as it is when nobody answers for the address. Only its flow is left.
+        node.run("ip -6 neighbour flush to fd00:1::2");
+        let has_flow = || node.read("/proc/thread-self/net/nf_conntrack").contains("dport=7000 ");
+        assert!(has_flow());
+
         admit(&pod);
         signal(add.pid(), Signal::SIGCONT);
-        assert!(node.pings(add.finish().address()));
+        assert_eq!(add.finish().result()["ips"][1]["address"], "fd00:1::2/64");
+        assert!(!has_flow());
     });
 }
 

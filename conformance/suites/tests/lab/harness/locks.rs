@@ -14,6 +14,10 @@ pub const DATA_PATH: &str = "the node's data path";
 pub const STEPPING: &str =
     "strace -D -o /run/lab/steps -e trace=sendto -e inject=sendto:signal=STOP";
 
+/// A program that is run under this stops itself when it first sleeps.
+pub const STOPS_AT_SLEEP: &str =
+    "strace -D -o /run/lab/steps -e trace=/nanosleep -e inject=/nanosleep:signal=STOP:when=1";
+
 fn byte(subject: &str) -> libc::flock {
     let [a, b, c, d, e, f, g, ..] = sha1_smol::Sha1::from(subject).digest().bytes();
     libc::flock {
@@ -56,7 +60,7 @@ pub fn stop(pid: u32) {
     eventually("it had stopped", || status(pid, "State:").starts_with('T'));
 }
 
-/// Lets a process under [`STEPPING`] run until `is_time`, and leaves it stopped there, untraced.
+/// Lets a process under [`STEPPING`] or [`STOPS_AT_SLEEP`] run until `is_time`, and leaves it stopped there, untraced.
 #[track_caller]
 pub fn stop_when(node: &Node, pid: u32, is_time: impl Fn() -> bool) {
     let trace = || node.enter(|| fs::read_to_string("/run/lab/steps")).unwrap_or_default();
