@@ -39,27 +39,21 @@ pub fn shared_objects(host: &Namespace, _: &DatapathGuard, objects: &[Object]) -
     Ok(())
 }
 
-/// Returns once the node can reach a pod whose objects are in place, or says why it never will.
-pub fn await_traffic(
-    host: &Namespace,
-    pod: Pod,
-    host_link: &Link,
-    host_side: &[Object],
-    sandbox: &Sandbox,
-) -> Result<()> {
+/// Returns once the link of a pod whose objects are in place carries packets.
+pub fn await_link(host: &Namespace, pod: Pod, host_link: &Link, sandbox: &Sandbox) -> Result<()> {
     sandbox.answer_arp(&pod.id.ifname)?;
     // The kernel finishes a link in workers of its own, and loses packets until they have run.
     host.await_running(host_link.index)?;
-    sandbox.await_ipv6(host_link.peer.unwrap_or_default(), &pod.ips().collect::<Vec<_>>())?;
+    Ok(sandbox.await_ipv6(host_link.peer.unwrap_or_default(), &pod.ips().collect::<Vec<_>>())?)
+}
+
+/// Fails, with the cause, if the node sends a pod's packets anywhere but to that pod.
+pub fn require_delivery(host: &Namespace, host_side: &[Object]) -> Result<()> {
     for object in host_side {
         if let Object::Route(route) = object
-            && diversion(host, route)?.is_some()
+            && let Some((cause, _)) = diversion(host, route)?
         {
-            // If the pod's own route has been deleted meanwhile, the NIC's would get the blame.
-            host.complete(host_side)?;
-            if let Some((cause, _)) = diversion(host, route)? {
-                return Err(cause.into());
-            }
+            return Err(cause.into());
         }
     }
     Ok(())

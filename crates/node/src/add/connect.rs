@@ -64,7 +64,7 @@ impl Connector<'_> {
         let store = locked.inspect_err(|_| drop(address_lock.end(&attachment, Event::Undone)))?;
         let host_end = self.make_host_end(&store, &ledger, pod).inspect_err(|_| undo(&store))?;
         if !self.network.network_policy {
-            return self.bring_up(pod, host_end).inspect_err(|_| undo(&store));
+            return self.bring_up(&store, &ledger, pod, host_end).inspect_err(|_| undo(&store));
         }
 
         // The link has its marks, which keep the record alive without these locks.
@@ -78,7 +78,8 @@ impl Connector<'_> {
             restored
                 .and_then(|()| policy::admit(self.host, &host_end.link, &attachment, is_forgotten))
         });
-        ready.and_then(|()| self.bring_up(pod, host_end)).inspect_err(|_| undo(&store))
+        let added = ready.and_then(|()| self.bring_up(&store, &ledger, pod, host_end));
+        added.inspect_err(|_| undo(&store))
     }
 
     fn make_host_end(&self, store: &LinkGuard, ledger: &Ledger, pod: Pod) -> Result<HostEnd> {
@@ -120,18 +121,44 @@ impl Connector<'_> {
     }
 
     /// The pod's end comes up last, so the pod never has a network without its rules.
-    fn bring_up(&self, pod: Pod, host_end: HostEnd) -> Result<Added> {
+    fn bring_up(
+        &self,
+        store: &LinkGuard,
+        ledger: &Ledger,
+        pod: Pod,
+        host_end: HostEnd,
+    ) -> Result<Added> {
         let Self { host, sandbox, .. } = *self;
         let HostEnd { link, objects, mtu } = host_end;
         for object in pod.pod_side(link.peer.unwrap_or_default()) {
             sandbox.ensure(&object)?;
         }
-        apply::await_traffic(host, pod, &link, &objects, sandbox)?;
+        self.await_traffic(store, ledger, pod, &link, &objects)?;
         if !pod.has_ipv6() {
             let _ = host.delete_multicast_route(link.index);
         }
         let attachment = pod.attachment.clone();
         Ok(Added { attachment, host_link: link, pod_mac: pod.mac(), pod_mtu: mtu, was_live: false })
+    }
+
+    /// Returns once the node can reach a pod whose objects are in place, or says why it never will.
+    fn await_traffic(
+        &self,
+        store: &LinkGuard,
+        ledger: &Ledger,
+        pod: Pod,
+        link: &Link,
+        host_side: &[Object],
+    ) -> Result<()> {
+        let Self { host, sandbox, network } = *self;
+        apply::await_link(host, pod, link, sandbox)?;
+        if apply::require_delivery(host, host_side).is_err() {
+            // If a route or a rule of ours has been deleted meanwhile, the next one would get the blame.
+            setup::node(host, store, Plan::new(host, ledger)?, network, pod.endpoint.nic)?;
+            host.complete(host_side)?;
+            apply::require_delivery(host, host_side)?;
+        }
+        Ok(())
     }
 
     /// Puts back whatever is missing of a pod that has its link. `None` if the link has gone.
@@ -163,7 +190,7 @@ impl Connector<'_> {
             policy::admit(host, &link, pod.attachment, false)?;
         }
         sandbox.complete(&pod.pod_side(pod_end.index))?;
-        apply::await_traffic(host, pod, &link, &host_side, sandbox)?;
+        self.await_traffic(&store, ledger, pod, &link, &host_side)?;
         Ok(Some(Added {
             attachment: pod.attachment.clone(),
             host_link: link,

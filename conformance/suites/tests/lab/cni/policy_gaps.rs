@@ -106,6 +106,31 @@ fn an_ipv6_flow_that_began_during_the_wait_is_forgotten() {
     });
 }
 
+/// ADD must put back what `damage` deletes, and not blame whatever takes the pod's packets instead.
+fn starts_despite(damage: impl Fn(&Node)) {
+    sealed(|lab| {
+        let node = with_table(lab, 1);
+        node.ip("route add default dev eth0 table 52\nrule add priority 5270 lookup 52");
+        let pod = node.pod("web");
+        let add = start_waiting_add(&pod);
+        stop(add.pid());
+        damage(&node);
+        admit(&pod);
+        signal(add.pid(), Signal::SIGCONT);
+        assert!(node.pings(add.finish().address()));
+    });
+}
+
+#[test]
+fn a_route_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
+    starts_despite(|node| node.ip(&format!("route delete {}", node.leases().first().unwrap())));
+}
+
+#[test]
+fn a_policy_rule_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
+    starts_despite(|node| node.ip("rule delete priority 1000"));
+}
+
 fn has_flow_from(node: &Node, source: Ipv4Addr) -> bool {
     let flows = node.read("/proc/thread-self/net/nf_conntrack");
     flows.lines().any(|flow| flow.contains(&format!("src={source} ")) && flow.contains("=7000 "))
