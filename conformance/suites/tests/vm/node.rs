@@ -74,11 +74,8 @@ pub fn assert_no_pod_is_left(guest: &Guest, addresses: &[Ipv4Addr]) {
         let is_a_pods = |word: &str| word.parse().is_ok_and(|it| addresses.contains(&it));
         !words.any(is_a_pods) && guest.list("link show type veth").is_empty()
     });
-    // A lease ends after its link has gone.
-    within(TIMEOUT, "no pod had a lease", || {
-        let status = guest.run("azcnictl status --output json");
-        serde_json::from_str::<Value>(&status).unwrap()["pods"] == json!([])
-    });
+    let status: Value = serde_json::from_str(&guest.run("azcnictl status --output json")).unwrap();
+    assert_eq!(status["pods"], json!([]));
 }
 
 /// A pod's sandbox, for which the installed conflist has been run.
