@@ -1,6 +1,6 @@
 //! With `networkPolicy`, a pod has no network until the kernel has its rules.
 
-use azcni_lab::{Host, Node, Pod, eventually, sealed};
+use azcni_lab::{Host, Node, Pod, Running, eventually, sealed};
 use serde_json::json;
 
 use crate::harness::locks::{signal, stop};
@@ -31,13 +31,18 @@ pub(super) fn waiting_adds(node: &Node) -> usize {
     sockets.lines().filter(is_waiting).count()
 }
 
+pub(super) fn start_waiting_add(pod: &Pod) -> Running {
+    let add = pod.call("ADD").with(key()).start();
+    eventually("ADD was waiting", || waiting_adds(pod.node()) == 1);
+    add
+}
+
 #[test]
 fn the_pods_end_stays_down_until_its_own_link_has_an_element() {
     sealed(|lab| {
         let node = with_table(lab, 2);
         let pod = node.pod("web");
-        let mut add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let mut add = start_waiting_add(&pod);
         node.run("nft add element inet azcni-policy ingress { 9999 : accept }");
         assert!(!is_up(&pod) && !add.has_ended());
 
@@ -73,8 +78,7 @@ fn a_ledger_that_is_rebuilt_during_the_wait_ends_up_with_the_pods_prefix() {
     sealed(|lab| {
         let node = with_table(lab, 2);
         let (pod, other) = (node.pod("web"), node.pod("other"));
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let add = start_waiting_add(&pod);
         stop(add.pid());
         let addresses = || node.ledger()["attachments"][0]["addresses"].take();
         let leased = addresses();
@@ -95,8 +99,7 @@ fn a_table_that_comes_during_the_wait_is_noticed() {
     sealed(|lab| {
         let node = lab.node(1);
         let pod = node.pod("web");
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let add = start_waiting_add(&pod);
         make_table(&node);
         admit(&pod);
         add.finish().address();
@@ -121,8 +124,7 @@ fn an_add_that_is_killed_in_the_wait_leaves_the_pod_down_and_its_repeat_complete
     sealed(|lab| {
         let node = with_table(lab, 1);
         let pod = node.pod("web");
-        let add = pod.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let add = start_waiting_add(&pod);
         signal(add.pid(), nix::sys::signal::Signal::SIGKILL);
         assert!(!add.finish().status.success());
 
@@ -139,8 +141,7 @@ fn a_waiting_add_holds_up_neither_a_rebuild_nor_another_sandbox_and_keeps_its_ad
     sealed(|lab| {
         let node = with_table(lab, 2);
         let (waiting, twin) = (node.pod("web"), node.pod("web"));
-        let add = waiting.call("ADD").with(key()).start();
-        eventually("ADD was waiting", || waiting_adds(&node) == 1);
+        let add = start_waiting_add(&waiting);
         // Stopped, it would keep for ever whichever locks it had.
         stop(add.pid());
 

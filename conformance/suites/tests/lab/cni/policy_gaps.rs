@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
 use azcni_emulator::SUBNET;
-use azcni_lab::{Host, Node, Pod, Running, eventually, sealed};
+use azcni_lab::{Host, Node, Pod, eventually, sealed};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::policy::{NO_TABLE, TRY_AGAIN, is_up, waiting_adds, with_table};
+use super::policy::{NO_TABLE, TRY_AGAIN, is_up, start_waiting_add, waiting_adds, with_table};
 use crate::datapath::dual_stack::dual_stack;
 use crate::harness::locks::{signal, stop};
 use crate::harness::network::Network;
@@ -37,12 +37,6 @@ fn a_packet_that_came_before_the_rules_does_not_wait_for_the_pod() {
         inbox.recv(&mut first).unwrap();
         assert_eq!(&first, b"later");
     });
-}
-
-fn start_waiting_add(pod: &Pod) -> Running {
-    let add = pod.call("ADD").with(key()).start();
-    eventually("ADD was waiting", || waiting_adds(pod.node()) == 1);
-    add
 }
 
 fn lose_rules_during_the_wait_for_a_lock(pod: &Pod) {
@@ -110,7 +104,6 @@ fn an_ipv6_flow_that_began_during_the_wait_is_forgotten() {
 fn starts_despite(damage: impl Fn(&Node)) {
     sealed(|lab| {
         let node = with_table(lab, 1);
-        node.ip("route add default dev eth0 table 52\nrule add priority 5270 lookup 52");
         let pod = node.pod("web");
         let add = start_waiting_add(&pod);
         stop(add.pid());
@@ -128,7 +121,10 @@ fn a_route_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
 
 #[test]
 fn a_policy_rule_that_is_deleted_while_add_waits_for_the_rules_is_put_back() {
-    starts_despite(|node| node.ip("rule delete priority 1000"));
+    starts_despite(|node| {
+        node.ip("route add default dev eth0 table 52\nrule add priority 5270 lookup 52");
+        node.ip("rule delete priority 1000");
+    });
 }
 
 fn has_flow_from(node: &Node, source: Ipv4Addr) -> bool {
