@@ -1,6 +1,6 @@
 //! Set-up of the bridge that is killed, that fails, or that many calls attempt at once.
 
-use azcni_lab::{Host, Lab, Node, Pod, all_at_once, sealed};
+use azcni_lab::{Host, Lab, Node, Pod, Reply, all_at_once, sealed};
 
 use super::resolver::Resolver;
 use super::uplink::ConfiguredVm;
@@ -17,20 +17,35 @@ fn is_change(send: &str) -> bool {
     kind.is_some_and(|(kind, _)| u8::from_str_radix(kind, 16).is_ok_and(|kind| kind % 4 != 2))
 }
 
-/// The places, among the first ADD's messages to the kernel, of those that change something. To
-/// stop before any other is the same as to stop before the next of these.
-fn steps(lab: &Lab, network: &Network) -> Vec<usize> {
-    let vm = ConfiguredVm::boot(lab);
-    let add = Resolver::offered_to(network.call("ADD", &vm.node.pod("rehearsal")));
-    add.under(&format!("strace -X raw -o {TRACE} -e trace={SENDS}")).run().address();
-    let trace = vm.node.read(TRACE);
+/// The places, among an ADD's messages to the kernel, of those that change something. To stop
+/// before any other is the same as to stop before the next of these.
+fn steps(trace: &str) -> Vec<usize> {
     let sends = (1..).zip(trace.lines().filter(|line| line.starts_with("send")));
-    let steps: Vec<_> = sends.filter(|(_, line)| is_change(line)).map(|(nth, _)| nth).collect();
-    assert!(steps.len() > 10, "too few steps in\n{trace}");
-    steps
+    sends.filter(|(_, line)| is_change(line)).map(|(nth, _)| nth).collect()
+}
+
+/// Makes a new node's first ADD under `strace`, with these further options.
+fn first_add(lab: &Lab, network: &Network, options: &str) -> (ConfiguredVm, Pod, Reply) {
+    let vm = ConfiguredVm::boot(lab);
+    let pod = vm.node.pod("victim");
+    let add = Resolver::offered_to(network.call("ADD", &pod));
+    let reply = add.under(&format!("strace -X raw -o {TRACE} -e trace={SENDS} {options}")).run();
+    (vm, pod, reply)
+}
+
+fn rehearse(lab: &Lab, network: &Network) -> Vec<usize> {
+    let (vm, _, reply) = first_add(lab, network, "");
+    reply.address();
+    let trace = vm.node.read(TRACE);
+    let places = steps(&trace);
+    assert!(places.len() > 10, "too few steps in\n{trace}");
+    places
 }
 
 /// Interrupts a new node's first ADD at every `stride`th step, and hands over what is left.
+///
+/// `strace` counts every message, and an ADD repeats a read while it waits for the kernel. So a step
+/// is not always where the rehearsal had it, and one that was missed is tried again.
 fn interrupt(
     lab: &Lab,
     fault: &str,
@@ -38,16 +53,22 @@ fn interrupt(
     then: impl Fn(&Network, &ConfiguredVm, &Pod, &Node),
 ) {
     let (network, peer) = (Network::new("bridge"), lab.node(0));
-    for nth in steps(lab, &network).into_iter().step_by(stride) {
-        let vm = ConfiguredVm::boot(lab);
-        let pod = vm.node.pod("victim");
-        let inject = format!("-e trace={SENDS} -e inject={SENDS}:{fault}:when={nth}");
-        let add = Resolver::offered_to(network.call("ADD", &pod));
-        let reply = add.under(&format!("strace -o {TRACE} {inject}")).run();
-        eprintln!("{fault} at message {nth}: {}", reply.stdout.trim());
-        let trace = vm.node.read(TRACE);
-        assert!(trace.contains("SIGKILL") || trace.contains("INJECTED"), "{trace}");
-        then(&network, &vm, &pod, &peer);
+    let mut places = rehearse(lab, &network);
+    for step in (0..places.len()).step_by(stride) {
+        for attempt in 1.. {
+            let nth = places[step];
+            let inject = format!("-e inject={SENDS}:{fault}:when={nth}");
+            let (vm, pod, reply) = first_add(lab, &network, &inject);
+            eprintln!("{fault} at message {nth}: {}", reply.stdout.trim());
+            let trace = vm.node.read(TRACE);
+            then(&network, &vm, &pod, &peer);
+            if steps(&trace).get(step) == Some(&nth) {
+                assert!(trace.contains("SIGKILL") || trace.contains("INJECTED"), "{trace}");
+                break;
+            }
+            assert!(attempt < 10, "step {step} was missed {attempt} times, last in\n{trace}");
+            places = rehearse(lab, &network);
+        }
     }
 }
 
