@@ -36,9 +36,37 @@ impl Summary {
         let since = text.get(after(r#""],"since":"#, b',')?)?;
         since.parse::<u64>().ok().filter(|_| !since.starts_with(['0', '+']))?;
         let link = after(r#","wiring":{"link":""#, b'"')?;
-        // With no backslash, each quote starts or ends a string. This loop has no exit, and so is vectorised.
-        let bytes = text.get(start..link.end)?.bytes();
-        let is_plain = bytes.fold(true, |all, byte| all & (byte >= b' ') & (byte != b'\\'));
+        // With no backslash, each quote starts or ends a string.
+        let bytes = text.get(start..link.end)?.as_bytes();
+        let is_plain = memchr::memchr(b'\\', bytes).is_none() && !has_control_character(bytes);
         is_plain.then_some(Self { address, network, container, link, optional })
+    }
+}
+
+/// A build that is optimised for size vectorises no loop, and one byte at a time this took a
+/// twentieth of an ADD with 1,100 pods.
+fn has_control_character(bytes: &[u8]) -> bool {
+    let in_each_byte = |byte| u64::from_ne_bytes([byte; 8]);
+    // Only a byte below a space gains its top bit when a space is subtracted.
+    let has_one =
+        |word: u64| word.wrapping_sub(in_each_byte(b' ')) & !word & in_each_byte(0x80) != 0;
+    let (words, rest) = bytes.as_chunks();
+    words.iter().any(|&word| has_one(u64::from_ne_bytes(word))) || rest.iter().any(|&it| it < b' ')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_control_character_is_found_at_any_place_and_no_other_byte_is_taken_for_one() {
+        for around in [b' ', b'a', 0x7f, 0x80, 0x9f, 0xff] {
+            for (byte, place) in (0..=255).flat_map(|byte| (0..19).map(move |place| (byte, place)))
+            {
+                let mut bytes = [around; 19];
+                bytes[place] = byte;
+                assert_eq!(has_control_character(&bytes), byte < b' ', "{bytes:?}");
+            }
+        }
     }
 }
