@@ -55,7 +55,7 @@ pub(crate) fn start(
         if let Some(copy) = &copy {
             await_deletion(host, link, copy)?;
         }
-        // If the copy has been here, this waits only until the link's routes have gone too.
+        // If the copy has been here, this waits only until the kernel has finished with both ends.
         host.delete_link(link)?;
     }
     if copy.is_none() {
