@@ -13,6 +13,8 @@ use crate::error::explain;
 
 /// Between patches, so that a dispute with another controller stays slow.
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
+/// A new Node has several writers, so a patch of its taints may well name an old version.
+const QUICK_RETRIES: u32 = 3;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(
@@ -23,12 +25,13 @@ pub async fn reconcile(
     queue: mpsc::Sender<PendingEvent>,
 ) {
     let (mut retry, mut writer) = (Retry::new(MAX_PAUSE), NodeWriter::default());
+    let mut conflicts = 0_u32;
     loop {
         let status = wanted.borrow_and_update().clone();
         let node = seen.borrow_and_update().node.clone();
         let mut errors = Vec::new();
-        if let Some(node) = node {
-            let written = writer.write(&api, &taints, &node, &status).await;
+        if let Some(node) = &node {
+            let written = writer.write(&api, &taints, node, &status).await;
             if let Some(event) = written.event {
                 let _ = queue.try_send(event);
             }
@@ -38,7 +41,11 @@ pub async fn reconcile(
         if let Some(error) = errors.iter().find(|error| !matches!(error.code(), Some(404 | 409))) {
             retry.warning.log(format!("cannot update the Node: {}", explain(error)));
         }
-        pause(wanted.clone(), status.can_serve).await;
+        let is_conflict = errors.iter().any(|error| error.code() == Some(409));
+        conflicts = if is_conflict { conflicts.saturating_add(1) } else { 0 };
+        if needs_pause(node.is_some(), conflicts) {
+            pause(wanted.clone(), status.can_serve).await;
+        }
         if !errors.is_empty() {
             // The pause was for the Node as it was. One that has been made again is served at once.
             let _ = timeout(retry.next_pause(), seen.changed()).await;
@@ -53,7 +60,13 @@ pub async fn reconcile(
     }
 }
 
-/// It ends early when the pool gets its first address, since pods wait for the startup taint to go.
+/// Pods wait for the startup taint to go, so only a write that went through, or keeps failing, is
+/// followed by a pause. `conflicts` counts those in a row.
+fn needs_pause(is_node_known: bool, conflicts: u32) -> bool {
+    is_node_known && !(1..=QUICK_RETRIES).contains(&conflicts)
+}
+
+/// It ends early when the pool gets its first address, for the same reason.
 async fn pause(mut wanted: watch::Receiver<NodeStatus>, could_serve: bool) {
     let _ = timeout(MIN_INTERVAL, wanted.wait_for(|status| status.can_serve && !could_serve)).await;
 }
@@ -66,6 +79,13 @@ mod tests {
     };
 
     use super::*;
+
+    #[test]
+    fn there_is_no_pause_before_the_node_is_known_or_after_the_first_conflicts() {
+        assert!(!needs_pause(false, 0));
+        let pauses = [0, 1, 3, 4, u32::MAX].map(|conflicts| needs_pause(true, conflicts));
+        assert_eq!(pauses, [true, false, false, true, true]);
+    }
 
     #[tokio::test]
     async fn only_the_first_address_ends_the_pause_between_patches() {
