@@ -60,8 +60,8 @@ pub async fn reconcile(
     }
 }
 
-/// Pods wait for the startup taint to go, so only a write that went through, or keeps failing, is
-/// followed by a pause. `conflicts` counts those in a row.
+/// Pods wait for the startup taint to go, so there is no pause until the Node is known, nor after
+/// the first few `conflicts` in a row.
 fn needs_pause(is_node_known: bool, conflicts: u32) -> bool {
     is_node_known && !(1..=QUICK_RETRIES).contains(&conflicts)
 }
